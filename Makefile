@@ -26,7 +26,7 @@ registry.crate := rudapl-registry
 registry.files := lib/libdat2.so.2 lib/libdat2.so lib/pkgconfig/dat2.pc
 compat12.crate := rudapl-compat12
 compat12.files := lib/libdat.so.1 lib/libdat.so lib/pkgconfig/dat.pc
-soft.crate := rudapl-soft
+soft.crate := rudapl-soft-so
 soft.files := lib/librudapl-soft.so.2 lib/librudapl-soft.so
 verbs.crate := rudapl-verbs
 verbs.files := lib/librudapl-verbs.so.2 lib/librudapl-verbs.so
@@ -37,7 +37,7 @@ suite.crate := dat-conformance
 suite.files := bin/dat-conformance
 
 # Until every crate has landed, lay out those that exist.
-EXISTING := $(foreach p,registry $(PARTS),$(if $(shell grep -ls '^name = "$($p.crate)"' */*/Cargo.toml),$p))
+EXISTING := $(foreach p,registry $(PARTS),$(if $(shell grep -ls '^name = "$($p.crate)"' */*/Cargo.toml */*/*/Cargo.toml),$p))
 each = $(foreach part,$(EXISTING),$($(part).$1))
 HEADERS := $(wildcard dat/*/include/*/*.h)
 
@@ -59,7 +59,7 @@ cargo:
 	$(CARGO) build --profile $(PROFILE) $(addprefix -p ,$(call each,crate))
 
 # The empty recipe makes make look at the file's time again after cargo has run.
-$(addprefix $(TARGET_DIR)/,librudapl_registry.a librudapl_compat12.a librudapl_soft.so \
+$(addprefix $(TARGET_DIR)/,librudapl_registry.a librudapl_compat12.a librudapl_soft_so.so \
 		librudapl_verbs.so rudapl dat-conformance): cargo ;
 
 # Changes with the profile, so that one tree never mixes two.
@@ -67,7 +67,10 @@ $(BUILD)/profile: FORCE
 	@mkdir -p $(BUILD)/bin $(BUILD)/lib/pkgconfig
 	@echo $(PROFILE) | cmp -s - $@ || echo $(PROFILE) >$@
 
-$(BUILD)/lib/librudapl-%.so.2: $(TARGET_DIR)/librudapl_%.so $(BUILD)/profile
+$(BUILD)/lib/librudapl-soft.so.2: $(TARGET_DIR)/librudapl_soft_so.so $(BUILD)/profile
+	@install -m 644 $< $@
+
+$(BUILD)/lib/librudapl-verbs.so.2: $(TARGET_DIR)/librudapl_verbs.so $(BUILD)/profile
 	@install -m 644 $< $@
 
 $(BUILD)/bin/%: $(TARGET_DIR)/% $(BUILD)/profile
@@ -93,12 +96,13 @@ headers:
 	@for header in $(HEADERS); do install -C -D -m 644 $$header $(BUILD)/include/$${header#*/include/}; done
 
 demo: ## run Debian's unmodified dtest between two processes
-	@$(NEED) dapl2-utils
+	@$(NEED) dapl2-utils iproute2 python3
 	@$(MAKE) --no-print-directory PROFILE=$(PROFILE) soft
 	@scripts/demo $(BUILD)
 
-# Under sudo, root seldom has Rust, and a build would leave files that the user cannot replace.
-install: $(if $(and $(SUDO_USER),$(wildcard $(BUILD)/profile)),,all) ## install into DESTDIR and PREFIX
+# Under sudo, root seldom has Rust. `make && sudo make install` then installs what the user built.
+PREBUILT := $(and $(SUDO_USER),$(wildcard $(BUILD)/profile),$(shell command -v $(CARGO) >/dev/null || echo yes))
+install: $(if $(PREBUILT),,all) ## install into DESTDIR and PREFIX
 	@scripts/install-tree $(BUILD) "$(PREFIX)" "$(DESTDIR)"
 
 clean: ## remove what the build made

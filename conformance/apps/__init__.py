@@ -1,0 +1,1 @@
+"""Real DAT applications: Intel MPI and NetPIPE."""

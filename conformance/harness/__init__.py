@@ -1,0 +1,1 @@
+"""Runs programs against a DAT set-up and judges what they print."""

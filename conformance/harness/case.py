@@ -1,0 +1,57 @@
+"""A test case, and the rig that it runs on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.program import Program
+
+
+@dataclass(frozen=True)
+class Rig:
+    """A set-up that is ready for use: what a case needs to start its programs."""
+
+    ia: str
+    #: The address of the server's IA.
+    host: str
+    #: The server's IA as a line of dat.conf.
+    conf_line: str
+    #: The words that go before a command to run it as the "server" or as the "client".
+    prefixes: dict[str, list[str]]
+    build: Path
+    #: The logs' path, up to the side's name.
+    logs: Path
+    timeout: float
+
+    def start(self, side: str, words: Sequence[str], label: str = "") -> Program:
+        """Starts a program at one end."""
+        log = self.logs.with_name(f"{self.logs.name}.{label or side}.log")
+        return Program(side, [*self.prefixes[side], *words], log)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test. `run` raises `Failure`, or returns an optional remark."""
+
+    group: str
+    name: str
+    run: Callable[[Rig], str | None]
+
+
+def select(cases: Sequence[Case], choices: Sequence[str]) -> list[Case]:
+    """The cases named by group or by name, less those named after a minus sign."""
+    known = {word for case in cases for word in (case.group, case.name)}
+    for choice in choices:
+        if choice.removeprefix("-") not in known:
+            raise ValueError(f"no group or case is called '{choice}'")
+    chosen = [
+        case
+        for case in cases
+        if {case.group, case.name} & set(choices)
+        and not {f"-{case.group}", f"-{case.name}"} & set(choices)
+    ]
+    if not chosen:
+        raise ValueError(f"'{','.join(choices)}' leaves no case to run")
+    return chosen

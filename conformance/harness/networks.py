@@ -1,0 +1,85 @@
+"""Brings up the network between two ends."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness.setups import Network
+
+
+@dataclass(frozen=True)
+class Port:
+    """Where an end attaches: an interface, and the words that enter its namespace."""
+
+    interface: str
+    enter: tuple[str, ...] = ()
+
+    def address(self) -> str:
+        """The interface's IPv4 address."""
+        command = [*self.enter, "ip", "-json", "-4", "address", "show", "dev", self.interface]
+        shown = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
+        for link in json.loads(shown or "[]"):
+            return str(link["addr_info"][0]["local"])
+        raise SystemExit(f"{self.interface} is not an interface with an IPv4 address")
+
+
+@contextlib.contextmanager
+def connect(network: Network, device: str | None) -> Iterator[dict[str, Port]]:
+    """Yields the "server" and "client" ports. `device` replaces the guest's Soft-RoCE."""
+    if network is Network.VETH:
+        with _veth_pair() as ports:
+            yield ports
+    elif network is Network.LOOPBACK and can_isolate():
+        # The programs listen on fixed ports, so they get a loopback of their own.
+        with _namespace() as (_, enter):
+            yield dict.fromkeys(["server", "client"], Port("lo", enter))
+    else:
+        interface = {Network.LOOPBACK: "lo", Network.RDMA: device or "d0", Network.SIW: "d1"}
+        yield dict.fromkeys(["server", "client"], Port(interface[network]))
+
+
+@functools.cache
+def can_isolate() -> bool:
+    """Tells whether this user may make network namespaces."""
+    probe = [*_unshare(), "ip", "link", "set", "lo", "up"]
+    try:
+        return subprocess.run(probe, stderr=subprocess.DEVNULL, check=False).returncode == 0
+    except FileNotFoundError:
+        return False
+
+
+def _unshare() -> list[str]:
+    return ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+
+
+@contextlib.contextmanager
+def _namespace(parent: tuple[str, ...] = ()) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """Yields the process that holds a new namespace, and the words that enter it."""
+    unshare = [*parent, "unshare", "--net"] if parent else _unshare()
+    # `cat` ends when its input closes, so the namespace cannot outlive this process.
+    hold = [*unshare, "sh", "-c", "ip link set lo up && echo up && exec cat"]
+    with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not (holder.stdout and holder.stdout.readline()):
+            raise SystemExit("could not make a network namespace")
+        user = ("--user", "--preserve-credentials") if os.geteuid() else ()
+        yield holder.pid, ("nsenter", f"--target={holder.pid}", "--net", *user)
+
+
+@contextlib.contextmanager
+def _veth_pair() -> Iterator[dict[str, Port]]:
+    with _namespace() as (_, server), _namespace(server) as (client_pid, client):
+        for enter, command in [
+            (server, f"link add server0 type veth peer name client0 netns {client_pid}"),
+            (server, "address add 203.0.113.1/24 dev server0"),
+            (client, "address add 203.0.113.2/24 dev client0"),
+            (server, "link set server0 up"),
+            (client, "link set client0 up"),
+        ]:
+            subprocess.run([*enter, "ip", *command.split()], check=True)
+        yield {"server": Port("server0", server), "client": Port("client0", client)}

@@ -1,0 +1,53 @@
+"""A judge that cannot fail proves nothing, so these show it failing."""
+
+from __future__ import annotations
+
+import tempfile
+import unittest
+from pathlib import Path
+
+from harness.case import select
+from harness.program import Failure, Program
+from stock import cases as stock
+
+
+def verdict(script: str, seconds: float = 60) -> str:
+    """Judges a shell script as if it were a stock program that must say PASSED."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Program("client", ["sh", "-c", script], Path(folder, "log")) as program,
+    ):
+        program.finish(seconds)
+        try:
+            program.judge(stock.TROUBLE, ["PASSED"])
+        except Failure as failure:
+            return str(failure)
+    return "ok"
+
+
+class Judging(unittest.TestCase):
+    def test_a_clean_run_passes(self) -> None:
+        self.assertEqual(verdict("echo PASSED"), "ok")
+
+    def test_trouble_outweighs_success(self) -> None:
+        self.assertEqual(verdict("echo Skipping reads >&2; echo PASSED"), "client: Skipping reads")
+
+    def test_silence_fails(self) -> None:
+        self.assertEqual(verdict("true"), "client: never said 'PASSED'")
+
+    def test_a_crash_at_exit_fails(self) -> None:
+        self.assertEqual(verdict("echo PASSED; kill -9 $$"), "client: exit status -9")
+
+    def test_a_hang_fails(self) -> None:
+        self.assertEqual(verdict("echo PASSED; sleep 600", 0.2), "client: timed out")
+
+
+class Selecting(unittest.TestCase):
+    def test_groups_add_and_minus_removes(self) -> None:
+        self.assertEqual(len(select(stock.cases(), ["core", "limits"])), 26)
+        self.assertEqual(len(select(stock.cases(), ["core", "-dtest-stream"])), 16)
+
+    def test_a_misspelt_or_empty_choice_is_refused(self) -> None:
+        for choices in [["core", "limit"], ["core", "-dtest"], ["srq", "-srq"], [""]]:
+            with self.subTest(choices), self.assertRaises(ValueError):
+                select(stock.cases(), choices)

@@ -1,0 +1,1 @@
+"""Debian's DAPL test programs, used unmodified as judges."""

@@ -1,0 +1,74 @@
+# The tests. conformance/run.py explains the jobs; docs/testing.md has the whole picture.
+
+# DEVICE=NETDEV runs the verbs jobs on that RDMA interface instead of in the guest.
+RUN = conformance/run.py --build $(BUILD) $(if $(DEVICE),--device $(DEVICE)) $(RUN_FLAGS)
+LINKS ?= shm tcp verbs
+
+comma := ,
+# $(call on,SETUPS,A+B) gives the jobs that run A and B on each of the set-ups.
+on = $(addsuffix :$(subst +,$(comma),$2),$1)
+
+STOCK := core+limits+functional+srq+atomics+ud
+# siw has no immediate data, which dtest-stream needs. On siw, OpenFabrics DAPL fails dtestcm-100.
+ON_SIW := core+-dtest-stream+-dtestcm-100
+SWAPPED := shm-under-debian tcp-under-debian verbs-under-debian reference-under-rudapl
+MIXED := verbs-to-reference reference-to-verbs
+SIW := tcp-to-siw siw-to-tcp verbs-on-siw
+SUITE_LINKS = $(LINKS) $(if $(filter tcp,$(LINKS)),veth)
+
+SAMPLE := dtest-4k+dapltest-validate
+SAMPLE_JOBS := $(call on,shm,$(STOCK)+suite) \
+	$(call on,tcp,$(SAMPLE)+dtestcm-100+srq-8+atomics+ud-dtestx+suite) \
+	$(call on,verbs,core+limits+srq-8+atomics+ud-dtestx) \
+	$(call on,veth $(SWAPPED) $(MIXED),$(SAMPLE))
+
+TEST_PIECES := test-cargo test-shm test-tcp test-veth test-verbs test-registries test-mixed test-siw \
+	test-srq test-suite test-apps test-dist
+
+.PHONY: rig test test-full test-sample test-reference test-harness $(TEST_PIECES)
+
+rig: all
+	@$(NEED) dapl2-utils libdapl2 iproute2 python3
+
+# One after another even under -j: they would take each other's cores.
+test: ## cargo's tests, and a sample of the rest in one boot of the guest
+	@$(MAKE) --no-print-directory -j1 PROFILE=$(PROFILE) test-cargo test-harness test-sample
+
+test-full: ## every test below, on the release build
+	@$(MAKE) --no-print-directory -j1 -k PROFILE=$(PROFILE) test-harness $(TEST_PIECES)
+
+# What cargo's tests need from Debian. Other files in mk/ may add to it.
+CARGO_TEST_NEEDS += libdapl-dev dapl2-utils iproute2 nftables pkg-config
+
+test-cargo: all ## the crates' own tests
+	@$(NEED) $(CARGO_TEST_NEEDS)
+	$(CARGO) test --profile quick --workspace $(if $(filter yes,$(VERBS)),,--exclude rudapl-verbs)
+
+test-harness: ## the harness fails what it should
+	@$(NEED) python3
+	cd conformance && python3 -m unittest -q harness.tests
+
+test-sample: rig
+	$(RUN) $(SAMPLE_JOBS)
+
+test-shm test-tcp test-veth test-verbs: test-%: rig ## every stock program on that link
+	$(RUN) $(call on,$*,$(STOCK))
+
+test-registries: rig ## our providers under Debian's registry, and Debian's under ours
+	$(RUN) $(call on,$(SWAPPED),core)
+
+test-mixed: rig ## OpenFabrics DAPL at one end and our verbs provider at the other
+	$(RUN) $(call on,$(MIXED),core)
+
+test-siw: rig ## our TCP link and verbs provider against Linux's iWARP driver
+	$(RUN) $(call on,$(SIW),$(ON_SIW))
+
+test-srq: rig ## dtestsrq's cases, 20 times in a row
+	$(RUN) --repeat 20 $(call on,$(LINKS),srq)
+
+test-suite: rig ## dat-conformance on every link
+	$(RUN) $(call on,$(SUITE_LINKS),suite)
+
+test-reference: ## the cases that OpenFabrics DAPL passes, on OpenFabrics DAPL
+	@$(NEED) dapl2-utils libdapl2 iproute2 python3
+	$(RUN) $(call on,reference,core+limits+atomics) $(call on,reference-on-siw,$(ON_SIW))

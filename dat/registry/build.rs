@@ -1,0 +1,20 @@
+//! Compiles the two pieces of C.
+
+use std::env;
+use std::path::PathBuf;
+
+fn main() {
+    println!("cargo::rerun-if-changed=c");
+    cc::Build::new().file("c/extension_op.c").compile("rudapl_extension_op");
+
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let status = cc::Build::new()
+        .debug(false)
+        .get_compiler()
+        .to_command()
+        .args(["-shared", "-s", "c/bridge.c", "-o"])
+        .arg(out.join("bridge.so"))
+        .status()
+        .expect("the C compiler has just run");
+    assert!(status.success(), "c/bridge.c did not build");
+}

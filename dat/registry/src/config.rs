@@ -1,0 +1,154 @@
+//! The IAs that this process knows: dat.conf, the built-in names and the environment.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use once_cell::race::OnceBox;
+
+use crate::{ConfFile, Diagnostic, Entry, Error, Severity};
+
+/// Where dat.conf is looked for, unless `DAT_OVERRIDE` names it. The first that exists is read.
+pub const SEARCH_PATH: [&str; 3] = ["/etc/dat.conf", "/etc/rdma/dat.conf", "/etc/ofed/dat.conf"];
+/// The file name of the provider for shared memory and TCP.
+pub const SOFT_LIBRARY: &str = "librudapl-soft.so.2";
+/// The file name of the provider for RDMA devices.
+pub const VERBS_LIBRARY: &str = "librudapl-verbs.so.2";
+
+/// The configuration of this process, read when it is first needed.
+pub fn config() -> &'static Config {
+    // Not a `OnceLock`, which a fork could leave locked.
+    static CONFIG: OnceBox<Config> = OnceBox::new();
+    CONFIG.get_or_init(|| Box::new(Config::load()))
+}
+
+/// The IAs that can be opened, and where they came from.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The dat.conf that was chosen, whether or not it could be read.
+    pub file: Option<PathBuf>,
+    /// Its entries, in order.
+    pub entries: Vec<Entry>,
+    /// Its faults.
+    pub diagnostics: Vec<Diagnostic>,
+    /// The built-in names that it does not redefine.
+    pub built_in: Vec<Entry>,
+    /// `RUDAPL_IA`: the IA that is opened whatever name a program asks for.
+    pub forced: Option<String>,
+}
+
+impl Config {
+    fn load() -> Self {
+        rudapl_abi::logging::init();
+        let file = variable("DAT_OVERRIDE").map(PathBuf::from).or_else(|| {
+            // A dangling link counts, so that it is reported.
+            SEARCH_PATH.iter().map(PathBuf::from).find(|path| path.symlink_metadata().is_ok())
+        });
+        let ConfFile { entries, diagnostics } = file.as_deref().map(ConfFile::read).unwrap_or_default();
+        match &file {
+            Some(file) => log::debug!("{} defines {} IAs", file.display(), entries.len()),
+            None => log::debug!("there is no dat.conf, so only the built-in names open"),
+        }
+        for diagnostic in &diagnostics {
+            match diagnostic.severity {
+                Severity::Error => log::error!("{diagnostic}"),
+                Severity::Warning => log::warn!("{diagnostic}"),
+            }
+        }
+        let text = |name| variable(name).map(|value| value.to_string_lossy().trim().to_owned());
+        let interface = text("RUDAPL_IFACE").unwrap_or_else(|| "auto".into());
+        let mut built_in = built_in(&interface, has_active_port(Path::new("/sys/class/infiniband")));
+        built_in.retain(|ours| entries.iter().all(|entry| entry.name != ours.name));
+        Self { file, entries, diagnostics, built_in, forced: text("RUDAPL_IA") }
+    }
+
+    /// What `dat_registry_list_providers` reports: each name once for each thread safety.
+    ///
+    /// The built-in names are listed only where no file defines any IA. `RUDAPL_IA` comes first.
+    pub fn listed(&self) -> Vec<&Entry> {
+        let forced = self.forced.as_deref().and_then(|name| self.named(name).next());
+        let rest = if self.entries.is_empty() && forced.is_none() { &self.built_in } else { &self.entries };
+        let mut seen = HashSet::new();
+        forced.into_iter().chain(rest).filter(|entry| seen.insert((&entry.name, entry.thread_safe))).collect()
+    }
+
+    /// The entries that may serve a program that opens `name`, best first.
+    pub fn candidates(&self, name: &str, thread_safe: bool) -> Result<Vec<&Entry>, Error> {
+        let name = self.forced.as_deref().unwrap_or(name);
+        let mut entries: Vec<_> = self.named(name).collect();
+        if entries.is_empty() {
+            return Err(Error::UnknownName { name: name.into(), hint: self.describe() });
+        }
+        entries.sort_by_key(|entry| (entry.version.0 != 2, entry.thread_safe != thread_safe));
+        Ok(entries)
+    }
+
+    fn named(&self, name: &str) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().chain(&self.built_in).filter(move |entry| entry.name == name)
+    }
+
+    /// Tells someone who gave an unknown name which ones there are.
+    fn describe(&self) -> String {
+        let names = |entries: &[Entry]| {
+            let mut seen = HashSet::new();
+            let names = entries.iter().map(|entry| entry.name.as_str()).filter(|&name| seen.insert(name));
+            Some(names.collect::<Vec<_>>().join(", "))
+                .filter(|names| !names.is_empty())
+                .unwrap_or("none".into())
+        };
+        let mut parts = Vec::new();
+        parts.extend(self.forced.as_ref().map(|_| "the name comes from RUDAPL_IA".to_owned()));
+        let fault = self.diagnostics.iter().find(|fault| fault.severity == Severity::Error);
+        parts.extend(fault.map(|fault| format!("skipped {fault}")));
+        parts.push(format!("built in: {}", names(&self.built_in)));
+        parts.extend(
+            self.file.as_ref().map(|file| format!("in {}: {}", file.display(), names(&self.entries))),
+        );
+        parts.join("; ")
+    }
+}
+
+fn built_in(interface: &str, active_port: bool) -> Vec<Entry> {
+    let entry = |name: &str, library: &str, params: &str| Entry {
+        name: name.into(),
+        version: (2, 0),
+        thread_safe: false,
+        library: library.into(),
+        params: params.into(),
+        line: None,
+    };
+    let params = format!("{interface} 0");
+    vec![
+        entry("rudapl", if active_port { VERBS_LIBRARY } else { SOFT_LIBRARY }, &params),
+        entry("rudapl-verbs", VERBS_LIBRARY, &params),
+        entry("rudapl-soft", SOFT_LIBRARY, &params),
+        entry("rudapl-tcp", SOFT_LIBRARY, &format!("{params} link=tcp")),
+        entry("rudapl-shm", SOFT_LIBRARY, "lo 0 link=shm"),
+    ]
+}
+
+/// Asks sysfs, so that a machine without a device never loads rdma-core.
+fn has_active_port(devices: &Path) -> bool {
+    let children =
+        |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|child| child.path());
+    children(devices)
+        .flat_map(|device| children(&device.join("ports")).collect::<Vec<_>>())
+        .any(|port| fs::read_to_string(port.join("state")).is_ok_and(|state| state.starts_with("4:")))
+}
+
+/// Whether the program runs with privileges that its user lacks: setuid, setgid or file capabilities.
+pub(crate) fn is_privileged() -> bool {
+    // SAFETY: getauxval has no preconditions.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// A variable that is set, not empty, and safe to believe.
+fn variable(name: &str) -> Option<OsString> {
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    if is_privileged() {
+        log::warn!("{name} is ignored in a setuid or setgid program");
+        return None;
+    }
+    Some(value)
+}

@@ -1,0 +1,90 @@
+//! The calls that go straight to a provider: check the handle, load the table, jump.
+
+use rudapl_abi::*;
+
+use crate::handles;
+
+/// The provider's pointer for a handle of any kind.
+#[inline(always)]
+pub(crate) fn any_object(handle: DAT_HANDLE) -> Option<DAT_HANDLE> {
+    if handles::is_index(handle) { handles::pointer(handle) } else { Some(handle) }
+}
+
+/// The table that the first word of a provider's object points to.
+///
+/// # Safety
+/// `object` must be a pointer that a provider issued.
+#[inline(always)]
+pub(crate) unsafe fn table<'a>(object: DAT_HANDLE) -> &'a DAT_PROVIDER {
+    // SAFETY: the caller vouches for the object.
+    unsafe { &**object.cast::<*const DAT_PROVIDER>() }
+}
+
+/// Out of line, so that the path to the provider has no other work on it.
+#[cold]
+#[inline(never)]
+pub(crate) extern "C" fn refuse(type_: DAT_RETURN_TYPE, subtype: DAT_RETURN_SUBTYPE) -> DAT_RETURN {
+    std::hint::black_box(dat_error(type_, subtype))
+}
+
+/// The provider's pointer for a first argument, chosen by that argument's name.
+macro_rules! object {
+    (ia $handle:ident) => {
+        handles::pointer($handle)
+    };
+    (handle $handle:ident) => {
+        any_object($handle)
+    };
+    ($kind:ident $handle:ident) => {
+        (!handles::is_index($handle)).then_some($handle)
+    };
+}
+
+#[rustfmt::skip]
+macro_rules! subtype {
+    (cno) => { DAT_INVALID_HANDLE_CNO };
+    (cr) => { DAT_INVALID_HANDLE_CR };
+    (csp) => { DAT_INVALID_HANDLE_CSP };
+    (ep) => { DAT_INVALID_HANDLE_EP };
+    // DAT has no subtype for an EVD as such. This is the reference's choice.
+    (evd) => { DAT_INVALID_HANDLE_EVD_REQUEST };
+    (handle) => { DAT_INVALID_HANDLE1 };
+    (ia) => { DAT_INVALID_HANDLE_IA };
+    (lmr) => { DAT_INVALID_HANDLE_LMR };
+    (psp) => { DAT_INVALID_HANDLE_PSP };
+    (pz) => { DAT_INVALID_HANDLE_PZ };
+    (rmr) => { DAT_INVALID_HANDLE_RMR };
+    (rsp) => { DAT_INVALID_HANDLE_RSP };
+    (srq) => { DAT_INVALID_HANDLE_SRQ };
+}
+
+macro_rules! export {
+    // Closing also retires the handle; see exports.rs.
+    ($(#[$doc:meta])* dat_ia_close $args:tt $slot:ident) => {};
+    ($(#[$doc:meta])* $call:ident($first:ident: $kind:ty $(, $arg:ident: $type:ty)*) $slot:ident) => {
+        $(#[$doc])*
+        ///
+        /// # Safety
+        /// Handles must be null or come from this registry, and pointers must be valid as DAT describes.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $call($first: $kind $(, $arg: $type)*) -> DAT_RETURN {
+            let Some(object) = object!($first $first) else {
+                return refuse(DAT_INVALID_HANDLE, subtype!($first));
+            };
+            // SAFETY: the caller vouches for the handle and the arguments.
+            unsafe {
+                match table(object).$slot {
+                    Some(call) => call(object $(, $arg)*),
+                    None => refuse(DAT_NOT_IMPLEMENTED, DAT_NO_SUBTYPE),
+                }
+            }
+        }
+    };
+}
+
+macro_rules! exports {
+    ($($(#[$doc:meta])* fn $call:ident $args:tt = $slot:ident: $func:ident;)*) => {
+        $(export!($(#[$doc])* $call $args $slot);)*
+    };
+}
+provider_calls!(exports);

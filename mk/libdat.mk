@@ -1,0 +1,16 @@
+# Links the registry and the DAT 1.2 library. Existing programs ask for versioned symbols, which
+# rustc cannot make, so each is linked here from a static library and a version map.
+#
+# -Bsymbolic: the two libraries export the same names, and each must call its own.
+# nodelete: handles and providers outlive a dlclose.
+link-libdat = $(CC) -shared $(LDFLAGS) -o $@ -Wl,-soname,$(notdir $@) \
+	-Wl,--version-script,$(filter %.map,$^) \
+	$$(sed -n 's/^ *\(dat[a-z_]*\);/-Wl,--require-defined,\1/p' $(filter %.map,$^)) \
+	-Wl,-Bsymbolic,--gc-sections,--as-needed,-z,defs,-z,nodelete,-z,relro,-z,now \
+	$< -ldl -lpthread
+
+$(BUILD)/lib/libdat2.so.2: $(TARGET_DIR)/librudapl_registry.a dat/registry/libdat2.map $(BUILD)/profile
+	@$(link-libdat)
+
+$(BUILD)/lib/libdat.so.1: $(TARGET_DIR)/librudapl_compat12.a dat/compat12/libdat.map $(BUILD)/profile
+	@$(link-libdat)

@@ -1,0 +1,160 @@
+//! Local buffers, checked against their LMRs.
+
+use std::sync::Arc;
+
+use rudapl_abi::*;
+use smallvec::SmallVec;
+
+use crate::memory::Region;
+use crate::{Error, Handle, Memory, Result};
+
+bitflags::bitflags! {
+    /// What may be done to memory; the values of `DAT_MEM_PRIV_FLAGS`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Access: u32 {
+        /// Source of a Send or an RDMA Write. Always granted (LMR-5).
+        const LOCAL_READ = DAT_MEM_PRIV_LOCAL_READ_FLAG;
+        /// Source of a peer's RDMA Read.
+        const REMOTE_READ = DAT_MEM_PRIV_REMOTE_READ_FLAG;
+        /// Sink of a Recv or an RDMA Read.
+        const LOCAL_WRITE = DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
+        /// Sink of a peer's RDMA Write.
+        const REMOTE_WRITE = DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
+        /// Target of a peer's atomic operation.
+        const REMOTE_ATOMIC = DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
+    }
+}
+
+impl Access {
+    /// Whether a peer may do anything.
+    pub fn is_remote(self) -> bool {
+        self.intersects(Self::REMOTE_READ | Self::REMOTE_WRITE | Self::REMOTE_ATOMIC)
+    }
+}
+
+/// A run of registered bytes, never empty. Laid out like `ibv_sge`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Segment {
+    /// Counted from the registration's origin.
+    pub address: u64,
+    /// In bytes.
+    pub length: u32,
+    /// The registration's local key.
+    pub key: u32,
+}
+
+/// The local segments of one transfer.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub(crate) segments: SmallVec<[Segment; 2]>,
+    pub(crate) length: u32,
+    pub(crate) direct: bool,
+    pub(crate) pz: Handle,
+    /// The count of freed LMRs when the segments were checked.
+    pub(crate) epoch: u64,
+}
+
+impl Buffer {
+    /// An epoch that never comes, so that the segments are checked again.
+    pub(crate) const UNCHECKED: u64 = u64::MAX;
+
+    #[inline]
+    pub(crate) fn empty(pz: Handle, epoch: u64) -> Self {
+        Self { segments: SmallVec::new(), length: 0, direct: true, pz, epoch }
+    }
+
+    /// The segments, in order.
+    #[inline]
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// The sum of the segments' lengths.
+    #[inline]
+    pub fn length(&self) -> u32 {
+        self.length
+    }
+
+    /// Whether the segments' addresses are this process's, as an inline send needs.
+    #[inline]
+    pub fn is_direct(&self) -> bool {
+        self.direct
+    }
+
+    /// The parts of the segments that hold `length` bytes from `offset`, as address and length.
+    #[inline]
+    pub fn pieces(&self, mut offset: u32, mut length: u32) -> impl Iterator<Item = (u64, u32)> {
+        self.segments.iter().filter_map(move |segment| {
+            let skip = offset.min(segment.length);
+            let take = length.min(segment.length - skip);
+            offset -= skip;
+            length -= take;
+            (take > 0).then_some((segment.address + u64::from(skip), take))
+        })
+    }
+
+    /// Keeps the first `length` bytes.
+    pub(crate) fn truncate(&mut self, length: u32) {
+        let mut left = length;
+        self.segments.retain(|segment| {
+            segment.length = segment.length.min(left);
+            left -= segment.length;
+            segment.length > 0
+        });
+        self.length = length - left;
+    }
+}
+
+/// A device's own view of the IA's LMRs, so that a post takes no second lock.
+pub(crate) struct KeyCache {
+    lines: Box<[Option<Arc<Region>>; Self::LINES]>,
+}
+
+impl KeyCache {
+    const LINES: usize = 1024;
+
+    pub fn new() -> Self {
+        Self { lines: Box::new([const { None }; Self::LINES]) }
+    }
+
+    #[inline]
+    fn region(&mut self, memory: &Memory, key: u32) -> Option<&Region> {
+        // Devices put the index in the high bits or the low; a multiplicative hash spreads both.
+        let line = &mut self.lines[(key.wrapping_mul(0x9e37_79b1) >> (32 - Self::LINES.ilog2())) as usize];
+        if !line.as_ref().is_some_and(|region| region.registration.local_key == key && region.is_live()) {
+            *line = memory.region(key);
+        }
+        line.as_deref()
+    }
+
+    /// Checks a consumer's segments (DTO-4, DTO-13, LMR-4).
+    #[inline(always)]
+    pub fn check(
+        &mut self,
+        memory: &Memory,
+        pz: Handle,
+        triplets: &[DAT_LMR_TRIPLET],
+        written: bool,
+    ) -> Result<Buffer> {
+        let mut buffer = Buffer::empty(pz, memory.epoch());
+        for triplet in triplets.iter().filter(|triplet| triplet.segment_length > 0) {
+            let (length, key) = (triplet.segment_length, triplet.lmr_context);
+            let denied =
+                Error::PrivilegesViolation(if written { DAT_PRIVILEGES_WRITE } else { DAT_PRIVILEGES_READ });
+            let region = self.region(memory, key).ok_or(denied)?;
+            if region.pz != pz {
+                let subtype = if written { DAT_PROTECTION_WRITE } else { DAT_PROTECTION_READ };
+                return Err(Error::ProtectionViolation(subtype));
+            }
+            let address = region.locate(triplet.virtual_address, length).ok_or(Error::InvalidParameter(3))?;
+            if written && !region.range.access.contains(Access::LOCAL_WRITE) {
+                return Err(denied);
+            }
+            buffer.length = buffer.length.checked_add(length).ok_or(Error::Length)?;
+            buffer.direct &= region.registration.origin == region.range.address;
+            buffer.segments.push(Segment { address, length, key });
+        }
+        Ok(buffer)
+    }
+}

@@ -1,0 +1,137 @@
+//! Joins core's objects to a transport, and makes progress.
+
+use std::time::Instant;
+
+use crate::host::{Action, Timer};
+use crate::*;
+
+/// An IA's communication state. Its methods are the DAT calls; the caller holds a lock around it.
+pub struct Device<T> {
+    pub(crate) host: Host,
+    pub(crate) transport: T,
+    pub(crate) polls: u64,
+}
+
+/// What the caller of a [`Device`] does for it after letting go of the lock.
+#[derive(Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Effect {
+    /// A wait on this EVD or CNO may be over.
+    Wake(Handle),
+    /// Call a CNO's agent (CNO-8).
+    Call { agent: Agent, evd: Handle },
+    /// Give this to [`Device::evd_forward`] of the IA that owns `evd`. Order matters.
+    Forward { evd: Handle, event: Event },
+    /// Give this to [`Device::evd_return`] of the IA that owns it.
+    Return(Handle),
+    /// Whoever sleeps on [`Device::arm`] must wake and ask again.
+    Rearm,
+}
+
+impl<T: Transport> Device<T> {
+    /// Moves data, and says whether there was any.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        self.polls += 1;
+        let worked = self.transport.poll(&mut self.host);
+        self.settle();
+        worked
+    }
+
+    /// Handles connection traffic, wake-ups and timers, and says whether there were any.
+    pub fn service(&mut self, now: Instant) -> bool {
+        let mut worked = self.transport.service(&mut self.host, now);
+        while let Some(&(deadline, timer)) = self.host.timers.first() {
+            if deadline > now {
+                break;
+            }
+            self.host.timers.pop_first();
+            worked = true;
+            match timer {
+                // EP-24, EP-25.
+                Timer::Connect(qp) if self.host.eps[qp].reached => self.host.ended(qp, Ending::TimedOut),
+                Timer::Connect(qp) => self.host.ended(qp, Ending::Unreachable),
+                Timer::Lookup(lookup) => {
+                    self.transport.cancel_lookup(&mut self.host, lookup);
+                    self.host.unresolved(lookup, Ending::TimedOut, &[]);
+                }
+            }
+        }
+        self.settle();
+        worked
+    }
+
+    /// Prepares for a sleep on the adapter's descriptor.
+    pub fn arm(&mut self) -> Armed {
+        let armed = self.transport.arm(&mut self.host);
+        if !self.host.actions.is_empty() {
+            self.settle();
+            return Armed::Busy;
+        }
+        match armed {
+            Armed::Busy => Armed::Busy,
+            Armed::Until(deadline) => {
+                Armed::Until(deadline.into_iter().chain(self.host.timers.first().map(|timer| timer.0)).min())
+            }
+        }
+    }
+
+    /// How often [`Device::poll`] has run.
+    #[inline]
+    pub fn polls(&self) -> u64 {
+        self.polls
+    }
+
+    /// Whether [`Device::next_effect`] has anything.
+    #[inline]
+    pub fn has_effects(&self) -> bool {
+        !self.host.effects.is_empty()
+    }
+
+    /// The oldest thing left for the caller to do.
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.host.effects.pop_front()
+    }
+
+    /// Completes [`Memory::lmr_free`] or [`Memory::rmr_free`] unless the transport is offloaded (LMR-7).
+    pub fn revoked(&mut self, key: u32) {
+        self.drive(|transport, host| transport.revoked(host, key));
+    }
+
+    /// Lets completed Sends get on their way before the process exits.
+    pub fn shutdown(&mut self) {
+        self.drive(T::shutdown);
+    }
+
+    /// Calls the transport directly, and then acts on what it reported.
+    pub fn drive<R>(&mut self, call: impl FnOnce(&mut T, &mut Host) -> R) -> R {
+        let result = call(&mut self.transport, &mut self.host);
+        self.settle();
+        result
+    }
+
+    #[inline(always)]
+    pub(crate) fn settle(&mut self) {
+        if !self.host.actions.is_empty() {
+            self.act();
+        }
+    }
+
+    #[cold]
+    fn act(&mut self) {
+        while let Some(action) = self.host.actions.pop_front() {
+            match action {
+                Action::End(ep) => self.finish_ending(ep),
+                Action::Refuse(request) => self.transport.reject(&mut self.host, request, None),
+                Action::FreeRoute(route) => self.transport.free_route(route),
+            }
+        }
+    }
+}
+
+impl Host {
+    /// The IA's address, for events and queries. Never the copy that `dat_ia_query` hands out.
+    pub(crate) fn local_address(&self) -> usize {
+        self.address.loan().address
+    }
+}

@@ -1,0 +1,218 @@
+//! Turning finished transfers into events.
+
+use std::collections::VecDeque;
+
+use rudapl_abi::*;
+
+use super::{NO_MARK, Recv};
+use crate::evd::Mode;
+use crate::*;
+
+/// An endpoint's outstanding requests, numbered from 0 for each connection.
+#[derive(Default)]
+pub(crate) struct Requests {
+    queue: VecDeque<Request>,
+    /// The number of the oldest.
+    head: u64,
+    /// This one fails when its turn comes, so the transport sees neither it nor any behind it.
+    doomed: Option<u64>,
+    /// The RMR of each bind in the queue.
+    rmrs: VecDeque<Handle>,
+}
+
+impl Requests {
+    #[inline]
+    pub fn get(&self, seq: u64) -> Option<&Request> {
+        if self.doomed.is_some_and(|doomed| seq >= doomed) {
+            return None;
+        }
+        self.queue.get(seq.wrapping_sub(self.head) as usize)
+    }
+
+    #[inline]
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, request: Request) {
+        self.queue.push_back(request);
+    }
+
+    /// The next request to be pushed is a bind of this RMR.
+    pub fn expect_bind(&mut self, rmr: Handle) {
+        self.rmrs.push_back(rmr);
+    }
+
+    /// The next request to be pushed cannot be carried out.
+    pub fn doom_next(&mut self) {
+        self.doomed.get_or_insert(self.head + self.queue.len() as u64);
+    }
+}
+
+impl Host {
+    /// DTO-6.
+    #[inline(always)]
+    pub(crate) fn complete_requests(&mut self, qp: Qp, end: u64) {
+        while self.eps[qp].requests.head < end && self.finish_request(qp, None, true) {}
+        let ep = &self.eps[qp];
+        if ep.state != EpState::Connected || ep.requests.doomed.is_some() {
+            self.after_requests(qp);
+        }
+    }
+
+    #[cold]
+    pub(super) fn after_requests(&mut self, qp: Qp) {
+        let ep = &self.eps[qp];
+        if ep.requests.doomed == Some(ep.requests.head) {
+            self.fail_request(qp, Fault::LocalEp);
+            self.begin_ending(qp, Ending::Broken);
+        } else if ep.state == EpState::DisconnectPending && ep.requests.is_empty() {
+            self.begin_ending(qp, Ending::Disconnected);
+        }
+    }
+
+    pub(crate) fn fail_request(&mut self, qp: Qp, fault: Fault) {
+        if fault != Fault::Flushed {
+            log::warn!("EP {qp}: a request has failed: {fault:?}");
+        }
+        self.finish_request(qp, Some(fault), true);
+    }
+
+    /// Completes the oldest request, if there is one (EVD-17, RMR-3, RMR-7).
+    #[inline(always)]
+    fn finish_request(&mut self, qp: Qp, fault: Option<Fault>, report: bool) -> bool {
+        let ep = &mut self.eps[qp];
+        let Some(request) = ep.requests.queue.front() else { return false };
+        let &Request { cookie, suppressed, notifies, .. } = request;
+        let (operation, length) = (Operation::of_request(&request.op), request.buffer.length);
+        let bind = if let Op::Bind(bind) = &request.op { Some(bind.key) } else { None };
+        ep.requests.queue.pop_front();
+        ep.requests.head += 1;
+        let (handle, evd) = (ep.handle, ep.links.request_evd);
+        let report = report && evd != Handle::NULL && (!suppressed || fault.is_some());
+        let notifies = notifies || fault.is_some();
+        if let Some(key) = bind {
+            let rmr = ep.requests.rmrs.pop_front().unwrap_or_default();
+            self.memory.finish_bind(rmr, key, fault.is_none());
+            let fault = fault.map(|fault| if fault == Fault::Flushed { fault } else { Fault::BindFailed });
+            if report {
+                self.push(evd.index, Event::Bind { rmr, cookie, fault }, notifies);
+            }
+        } else if report {
+            let length = if fault.is_none() { length } else { 0 };
+            let completion =
+                Completion { ep: handle, srq: Handle::NULL, cookie, length, value: 0, operation, fault };
+            self.push(evd.index, Event::Dto(completion), notifies);
+        }
+        true
+    }
+
+    /// Completes the oldest assigned Recv (EVD-14, SRQ-3).
+    #[inline(always)]
+    pub(crate) fn complete_recv(
+        &mut self,
+        qp: Qp,
+        outcome: std::result::Result<u32, Fault>,
+        arrival: Arrival,
+        solicited: bool,
+    ) {
+        let ep = &mut self.eps[qp];
+        let Some(&Recv { cookie, notifies, .. }) = ep.recvs.front() else { return };
+        ep.recvs.pop_front();
+        let (length, fault) = (outcome.unwrap_or(0), outcome.err());
+        let arrival = if fault.is_some() && ep.is_datagram() { Arrival::Datagram } else { arrival };
+        let (operation, value) = Operation::of_arrival(arrival);
+        let notifies =
+            fault.is_some() || if ep.limits.recv_mode == Mode::Solicited { solicited } else { notifies };
+        let completion =
+            Completion { ep: ep.handle, srq: ep.links.srq, cookie, length, value, operation, fault };
+        let counter = match arrival {
+            Arrival::Send | Arrival::Invalidate(_) => DCNT_EP_RECV,
+            Arrival::SendImmediate(_) => DCNT_EP_RECV_IMM,
+            Arrival::WriteImmediate(_) => DCNT_EP_RECV_RDMA_IMM,
+            Arrival::Datagram => DCNT_EP_RECV_UD,
+        };
+        if fault.is_none() {
+            ep.count(counter, length);
+        }
+        ep.queued = ep.queued.wrapping_add(1);
+        let evd = ep.links.recv_evd;
+        match (arrival, fault) {
+            (Arrival::Invalidate(key), _) => self.memory.invalidated(key),
+            (_, None | Some(Fault::Flushed)) => {}
+            (_, Some(fault)) => log::warn!("EP {qp}: a Recv has failed: {fault:?}"),
+        }
+        match evd.get() {
+            Some(evd) => self.push(evd.index, Event::Dto(completion), notifies),
+            None => self.reaped(&completion),
+        }
+    }
+
+    /// A completion has been dequeued or discarded (SRQ-7).
+    #[inline(always)]
+    pub(crate) fn reaped(&mut self, completion: &Completion) {
+        if !completion.operation.is_recv() {
+            return;
+        }
+        if let Ok(ep) = self.eps.get_mut(completion.ep) {
+            ep.queued = ep.queued.wrapping_sub(1);
+        }
+        if let Some(Ok(srq)) = completion.srq.get().map(|srq| self.srqs.get_mut(srq)) {
+            srq.outstanding -= 1;
+        }
+    }
+
+    /// Completes everything outstanding as flushed (EP-46, EP-47, SRQ-20). Requests are reported only if the
+    /// endpoint stays, and Recvs if `report_recvs`.
+    pub(crate) fn flush(&mut self, qp: Qp, report_recvs: bool) {
+        let stays = self.eps[qp].state == EpState::Disconnected;
+        while self.finish_request(qp, Some(Fault::Flushed), stays) {}
+        let ep = &mut self.eps[qp];
+        (ep.requests.head, ep.requests.doomed) = (0, None);
+        if !report_recvs {
+            ep.recvs.clear();
+        }
+        while !self.eps[qp].recvs.is_empty() {
+            self.complete_recv(qp, Err(Fault::Flushed), Arrival::Send, false);
+        }
+    }
+
+    /// SRQ-13, SRQ-14.
+    #[inline]
+    pub(crate) fn check_high_watermarks(&mut self, qp: Qp) {
+        let ep = &mut self.eps[qp];
+        if ep.soft_mark & ep.hard_mark == NO_MARK {
+            return;
+        }
+        let count = ep.recvs.len() as u32 + if ep.attr.watermark_counts_queued { ep.queued } else { 0 };
+        let (handle, too_many) = (ep.handle, count > ep.hard_mark);
+        if count > ep.soft_mark {
+            ep.soft_mark = NO_MARK;
+            self.raise(DAT_ASYNC_ERROR_EP_BROKEN, handle, DAT_SRQ_SOFT_HIGH_WATERMARK_EVENT);
+        }
+        if too_many && matches!(self.eps[qp].state, EpState::Connected | EpState::DisconnectPending) {
+            log::warn!("EP {qp} has {count} receive buffers, which is over its hard watermark");
+            self.begin_ending(qp, Ending::Broken);
+        }
+    }
+}
+
+impl super::Ep {
+    /// Counts a transfer; each counter of transfers is followed by that of their bytes.
+    #[inline(always)]
+    pub(crate) fn count(&mut self, counter: u32, bytes: u32) {
+        self.counters[counter as usize] += 1;
+        self.counters[counter as usize + 1] += u64::from(bytes);
+    }
+}

@@ -1,0 +1,250 @@
+//! How an endpoint's connection begins and ends.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use rudapl_abi::*;
+
+use crate::error::require;
+use crate::host::{Action, Timer};
+use crate::ia::is_graceful;
+use crate::*;
+
+impl Host {
+    /// EP-22, EP-27.
+    pub(crate) fn establish(&mut self, qp: Qp, data: &[u8]) {
+        let ep = &mut self.eps[qp];
+        if ep.ending.is_some() || !matches!(ep.state, EpState::Active | EpState::CompletionPending) {
+            return;
+        }
+        // CR-9.
+        let active = ep.state == EpState::Active;
+        if active {
+            ep.keep_private_data(data);
+        }
+        ep.set_state(EpState::Connected);
+        let data = if active { ep.private_data.loan() } else { Loan::default() };
+        let (links, event) =
+            (ep.links, Event::Connection { number: DAT_CONNECTION_EVENT_ESTABLISHED, ep: ep.handle, data });
+        self.stop_timer(qp);
+        self.count(if active { DCNT_IA_CM_ACTIVE_EST } else { DCNT_IA_CM_PASSIVE_EST });
+        self.deliver(links.connect_evd, event);
+        if self.srqs.get(links.srq).is_ok_and(|srq| srq.breaks_connections()) {
+            self.begin_ending(qp, Ending::Broken);
+        }
+    }
+
+    fn stop_timer(&mut self, qp: Qp) {
+        if let Some(deadline) = self.eps[qp].deadline.take() {
+            self.timers.remove(&(deadline, Timer::Connect(qp)));
+        }
+    }
+
+    pub(crate) fn begin_ending(&mut self, qp: Qp, ending: Ending) {
+        let ep = &mut self.eps[qp];
+        if ep.state.is_open() && ep.ending.is_none() {
+            ep.ending = Some(ending);
+            self.actions.push_back(Action::End(ep.handle));
+        }
+    }
+
+    /// Sets the timer that ends an attempt (GEN-7).
+    pub(crate) fn start_timer(
+        &mut self,
+        timer: Timer,
+        timeout: DAT_TIMEOUT,
+        now: Instant,
+    ) -> Option<Instant> {
+        let deadline =
+            (timeout != DAT_TIMEOUT_INFINITE).then(|| now + Duration::from_micros(timeout.into()))?;
+        self.timers.insert((deadline, timer));
+        self.rearm();
+        Some(deadline)
+    }
+}
+
+/// EP-34.
+fn check_qos(qos: DAT_QOS, argument: u32) -> Result<()> {
+    check_mask(qos, 0xf_u32, argument)?;
+    require(qos == DAT_QOS_BEST_EFFORT, Error::ModelNotSupported)
+}
+
+/// What the three connect calls share. `timeout_argument` is the timeout's place; the data's size follows it.
+struct Attempt<'a> {
+    to: SocketAddr,
+    qualifier: u64,
+    timeout: DAT_TIMEOUT,
+    data: &'a [u8],
+    timeout_argument: u32,
+}
+
+impl<T: Transport> Device<T> {
+    /// `dat_ep_connect`. The address's port is ignored.
+    #[allow(clippy::too_many_arguments, reason = "they are DAT's")]
+    pub fn ep_connect(
+        &mut self,
+        ep: Handle,
+        mut to: SocketAddr,
+        qualifier: u64,
+        timeout: DAT_TIMEOUT,
+        data: &[u8],
+        qos: DAT_QOS,
+        flags: DAT_CONNECT_FLAGS,
+        now: Instant,
+    ) -> Result<()> {
+        self.host.eps.get(ep)?;
+        to.set_port(crate::sp::port_of(qualifier).ok_or(Error::InvalidParameter(3))?);
+        check_qos(qos, 7)?;
+        check_mask(flags, DAT_CONNECT_MULTIPATH_REQUESTED_FLAG | DAT_CONNECT_MULTIPATH_REQUIRED_FLAG, 8)?;
+        // V2-5.
+        require(flags & DAT_CONNECT_MULTIPATH_REQUIRED_FLAG == 0, Error::ModelNotSupported)?;
+        self.connect(ep, Attempt { to, qualifier, timeout, data, timeout_argument: 4 }, now)
+    }
+
+    /// `dat_ep_common_connect` (SP-9).
+    pub fn ep_common_connect(
+        &mut self,
+        ep: Handle,
+        to: SocketAddr,
+        timeout: DAT_TIMEOUT,
+        data: &[u8],
+        now: Instant,
+    ) -> Result<()> {
+        self.host.eps.get(ep)?;
+        require(to.port() != 0, Error::InvalidAddress(DAT_INVALID_ADDRESS_MALFORMED))?;
+        self.connect(ep, Attempt { to, qualifier: to.port().into(), timeout, data, timeout_argument: 3 }, now)
+    }
+
+    /// `dat_ep_dup_connect` (EP-35).
+    pub fn ep_dup_connect(
+        &mut self,
+        ep: Handle,
+        model: Handle,
+        timeout: DAT_TIMEOUT,
+        data: &[u8],
+        qos: DAT_QOS,
+        now: Instant,
+    ) -> Result<()> {
+        self.host.eps.get(ep)?;
+        let model = self.host.eps.get(model)?;
+        model.state.must_be(EpState::Connected)?;
+        let (to, qualifier) = model.remote.ok_or(model.state.refusal())?;
+        check_qos(qos, 6)?;
+        self.connect(ep, Attempt { to, qualifier, timeout, data, timeout_argument: 3 }, now)
+    }
+
+    /// EP-7, EP-34, CR-8.
+    fn connect(&mut self, handle: Handle, attempt: Attempt<'_>, now: Instant) -> Result<()> {
+        let Attempt { to, qualifier, timeout, data, timeout_argument } = attempt;
+        let (qp, host) = (handle.index, &mut self.host);
+        let device = host.memory.capabilities();
+        require(timeout > 0, Error::InvalidParameter(timeout_argument))?;
+        require(
+            data.len() <= device.max_request_data as usize,
+            Error::InvalidParameter(timeout_argument + 1),
+        )?;
+        require(!to.ip().is_unspecified(), Error::InvalidAddress(DAT_INVALID_ADDRESS_MALFORMED))?;
+        let usable = to.is_ipv4() == device.address.is_ipv4() && !to.ip().is_multicast();
+        require(usable, Error::InvalidAddress(DAT_INVALID_ADDRESS_UNSUPPORTED))?;
+        let ep = &mut host.eps[qp];
+        if ep.is_datagram() {
+            return self.look_up(qp, to, qualifier, timeout, data, now);
+        }
+        ep.state.must_be(EpState::Unconnected)?;
+        let spec = ep.queue_spec()?;
+        ep.set_state(EpState::Active);
+        ep.reached = false;
+        if let Err(refusal) = self.transport.connect(host, qp, &spec, to, data) {
+            host.eps[qp].set_state(EpState::Unconnected);
+            return Err(refusal.error(DAT_RESOURCE_TEP));
+        }
+        host.eps[qp].set_remote(to, qualifier);
+        host.eps[qp].counters[DCNT_EP_CONNECT as usize] += 1;
+        host.count(DCNT_IA_CM_REQ_TX);
+        if host.eps[qp].state == EpState::Active {
+            host.eps[qp].deadline = host.start_timer(Timer::Connect(qp), timeout, now);
+        }
+        self.settle();
+        Ok(())
+    }
+
+    /// `dat_ep_disconnect` (EP-13, EP-14, EP-44, EP-45).
+    pub fn ep_disconnect(&mut self, handle: Handle, flags: DAT_CLOSE_FLAGS) -> Result<()> {
+        let ep = self.host.eps.get_mut(handle)?;
+        let graceful = is_graceful(flags)?;
+        let qp = handle.index;
+        match ep.state {
+            EpState::Disconnected => return Ok(()),
+            EpState::DisconnectPending if graceful => return Ok(()),
+            state if !state.is_open() => return Err(state.refusal()),
+            EpState::Connected if graceful && !ep.requests.is_empty() => {
+                ep.set_state(EpState::DisconnectPending);
+                self.transport.drain(&mut self.host, qp);
+            }
+            _ => {
+                ep.ending = Some(Ending::Disconnected);
+                self.end(qp, DAT_CONNECTION_EVENT_DISCONNECTED, Close::Disconnect);
+            }
+        }
+        self.host.eps[qp].counters[DCNT_EP_DISCONNECT as usize] += 1;
+        self.settle();
+        Ok(())
+    }
+
+    /// `dat_ep_reset` (EP-15, EP-48). Completions stay on their EVDs.
+    pub fn ep_reset(&mut self, ep: Handle) -> Result<()> {
+        let ep = self.host.eps.get_mut(ep)?;
+        if ep.state != EpState::Unconnected {
+            ep.state.must_be(EpState::Disconnected)?;
+            ep.set_state(EpState::Unconnected);
+            (ep.remote, ep.local_qual) = (None, 0);
+        }
+        Ok(())
+    }
+
+    /// EP-23 to EP-26, EP-28 to EP-32.
+    pub(crate) fn finish_ending(&mut self, handle: Handle) {
+        let Ok(ep) = self.host.eps.get(handle) else { return };
+        let Some(ending) = ep.ending else { return };
+        let number = match (ep.state, ending) {
+            (EpState::Active, Ending::Rejected) => DAT_CONNECTION_EVENT_PEER_REJECTED,
+            (EpState::Active, Ending::Unreachable) => DAT_CONNECTION_EVENT_UNREACHABLE,
+            (EpState::Active, Ending::TimedOut) => DAT_CONNECTION_EVENT_TIMED_OUT,
+            (EpState::Active, _) => DAT_CONNECTION_EVENT_NON_PEER_REJECTED,
+            (EpState::CompletionPending, _) => DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR,
+            (_, Ending::Disconnected) => DAT_CONNECTION_EVENT_DISCONNECTED,
+            _ => DAT_CONNECTION_EVENT_BROKEN,
+        };
+        if ending != Ending::Disconnected {
+            log::info!("EP {}: its connection ends in state {:?}: {ending:?}", handle.index, ep.state);
+        }
+        let how = if ending == Ending::Disconnected { Close::Disconnect } else { Close::Abort };
+        self.end(handle.index, number, how);
+    }
+
+    /// Takes the endpoint away from the transport.
+    pub(crate) fn hang_up(&mut self, qp: Qp, how: Close) {
+        self.host.stop_timer(qp);
+        self.cancel_lookups(qp);
+        self.transport.close(&mut self.host, qp, how);
+        self.host.stop_waiting(qp);
+    }
+
+    /// EP-46, EP-47.
+    fn end(&mut self, qp: Qp, number: DAT_EVENT_NUMBER, how: Close) {
+        self.hang_up(qp, how);
+        let host = &mut self.host;
+        let ep = &mut host.eps[qp];
+        let was_connected = matches!(ep.state, EpState::Connected | EpState::DisconnectPending);
+        ep.set_state(EpState::Disconnected);
+        let (handle, links, ending) = (ep.handle, ep.links, ep.ending.take());
+        let rejected = number == DAT_CONNECTION_EVENT_PEER_REJECTED;
+        let data = if rejected { ep.private_data.loan() } else { Loan::default() };
+        host.flush(qp, true);
+        host.deliver(links.connect_evd, Event::Connection { number, ep: handle, data });
+        // DTO-16, SRQ-22.
+        if ending == Some(Ending::Violated) || (was_connected && links.srq != Handle::NULL) {
+            host.raise(DAT_ASYNC_ERROR_EP_BROKEN, handle, DAT_EP_TRANSFER_TO_ERROR);
+        }
+    }
+}

@@ -1,0 +1,368 @@
+//! Endpoints: their state, and how they are made, queried and freed.
+
+mod attr;
+mod complete;
+mod connect;
+mod modify;
+mod post;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use rudapl_abi::*;
+
+pub use self::attr::EpAttr;
+use self::attr::Limits;
+use self::complete::Requests;
+pub use self::modify::EpChange;
+pub use self::post::Dto;
+use crate::error::require;
+use crate::evd::Mode;
+use crate::lent::Lent;
+use crate::*;
+
+/// An endpoint's state; the values of `DAT_EP_STATE` (EP-5).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+#[allow(missing_docs)]
+pub enum EpState {
+    Unconnected = DAT_EP_STATE_UNCONNECTED,
+    Reserved = DAT_EP_STATE_RESERVED,
+    Passive = DAT_EP_STATE_PASSIVE_CONNECTION_PENDING,
+    Tentative = DAT_EP_STATE_TENTATIVE_CONNECTION_PENDING,
+    Active = DAT_EP_STATE_ACTIVE_CONNECTION_PENDING,
+    CompletionPending = DAT_EP_STATE_COMPLETION_PENDING,
+    Connected = DAT_EP_STATE_CONNECTED,
+    DisconnectPending = DAT_EP_STATE_DISCONNECT_PENDING,
+    Disconnected = DAT_EP_STATE_DISCONNECTED,
+}
+
+impl EpState {
+    /// The error of a call that this state does not allow.
+    pub(crate) fn refusal(self) -> Error {
+        Error::InvalidState(match self {
+            Self::Unconnected => DAT_INVALID_STATE_EP_UNCONNECTED,
+            Self::Reserved => DAT_INVALID_STATE_EP_RESERVED,
+            Self::Passive => DAT_INVALID_STATE_EP_PASSCONNPENDING,
+            Self::Tentative => DAT_INVALID_STATE_EP_TENTCONNPENDING,
+            Self::Active => DAT_INVALID_STATE_EP_ACTCONNPENDING,
+            Self::CompletionPending => DAT_INVALID_STATE_EP_COMPLPENDING,
+            Self::Connected => DAT_INVALID_STATE_EP_CONNECTED,
+            Self::DisconnectPending => DAT_INVALID_STATE_EP_DISCPENDING,
+            Self::Disconnected => DAT_INVALID_STATE_EP_DISCONNECTED,
+        })
+    }
+
+    pub(crate) fn must_be(self, wanted: Self) -> Result<()> {
+        require(self == wanted, self.refusal())
+    }
+
+    /// Whether the transport has queues for the endpoint.
+    #[inline]
+    pub(crate) fn is_open(self) -> bool {
+        matches!(self, Self::Active | Self::CompletionPending | Self::Connected | Self::DisconnectPending)
+    }
+}
+
+/// The objects that an endpoint uses. Any may be null (EP-2).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct EpLinks {
+    pub pz: Handle,
+    pub recv_evd: Handle,
+    pub request_evd: Handle,
+    pub connect_evd: EvdRef,
+    pub srq: Handle,
+}
+
+/// What `dat_ep_query` and `dat_ep_get_status` report.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct EpInfo {
+    pub state: EpState,
+    pub links: EpLinks,
+    pub attr: EpAttr,
+    pub local_address: usize,
+    pub local_qual: u64,
+    pub remote_address: usize,
+    pub remote_qual: u64,
+    /// EP-6.
+    pub recv_idle: bool,
+    pub request_idle: bool,
+}
+
+/// A receive buffer.
+#[derive(Clone, Debug)]
+pub(crate) struct Recv {
+    pub buffer: Buffer,
+    pub cookie: u64,
+    pub notifies: bool,
+}
+
+pub(crate) struct Ep {
+    pub handle: Handle,
+    pub state: EpState,
+    /// The connection is over for this reason, and the transport is about to be told.
+    pub ending: Option<Ending>,
+    pub links: EpLinks,
+    pub limits: Limits,
+    pub requests: Requests,
+    /// Buffers assigned to it: at the post, or with an SRQ when a message starts to arrive.
+    pub recvs: VecDeque<Recv>,
+    /// The transport waits for a Recv.
+    pub starved: bool,
+    /// Its Recv completions that are not yet dequeued.
+    pub queued: u32,
+    pub soft_mark: u32,
+    pub hard_mark: u32,
+    pub counters: [u64; DCNT_EP_ALL_COUNTERS as usize],
+    pub attr: EpAttr,
+    pub zone: Option<Zone>,
+    pub has_had_recvs: bool,
+    pub reached: bool,
+    pub deadline: Option<Instant>,
+    pub local_qual: u64,
+    pub remote: Option<(SocketAddr, u64)>,
+    remote_address: Lent,
+    private_data: Lent,
+}
+
+/// A watermark that never fires.
+pub(crate) const NO_MARK: u32 = u32::MAX;
+
+impl Ep {
+    #[inline]
+    pub fn is_datagram(&self) -> bool {
+        self.attr.service_type == DAT_IB_SERVICE_TYPE_UD
+    }
+
+    pub fn set_state(&mut self, state: EpState) {
+        log::trace!("EP {}: {:?} -> {state:?}", self.handle.index, self.state);
+        self.state = state;
+    }
+
+    pub fn set_remote(&mut self, address: SocketAddr, qualifier: u64) {
+        self.remote = Some((address, qualifier));
+        self.remote_address.set_address(address);
+    }
+
+    pub fn keep_private_data(&mut self, data: &[u8]) {
+        self.private_data.set_data(data);
+    }
+
+    /// The queues that a connection needs; also checks that the endpoint can have one (EP-2, CR-3).
+    pub fn queue_spec(&self) -> Result<QueueSpec> {
+        let zone = self.zone.ok_or(Kind::Pz.invalid())?;
+        require(self.links.connect_evd != EvdRef::None, Error::InvalidHandle(DAT_INVALID_HANDLE_EVD_CONN))?;
+        let limits = &self.limits;
+        Ok(QueueSpec {
+            zone,
+            srq: self.links.srq.get().map(|srq| srq.index),
+            max_requests: limits.requests,
+            max_recvs: limits.recvs,
+            max_request_segments: limits.send_segments.max(limits.read_segments).max(limits.write_segments),
+            max_recv_segments: limits.recv_segments,
+            max_reads_in: limits.reads_in,
+            max_reads_out: limits.reads_out,
+        })
+    }
+}
+
+/// SRQ-15: programs zero the attribute when they mean no mark.
+fn soft_mark(attr: &EpAttr) -> u32 {
+    if attr.srq_soft_hw > 0 { attr.srq_soft_hw as u32 } else { NO_MARK }
+}
+
+impl Host {
+    /// Checks an endpoint's objects against each other and its attributes, and returns what it will enforce.
+    /// `own` are the links that it already has.
+    fn check_links(&self, links: &EpLinks, attr: &EpAttr, own: &EpLinks, argument: u32) -> Result<Limits> {
+        let device = self.memory.capabilities();
+        let streams = [
+            (links.recv_evd, DAT_INVALID_HANDLE_EVD_RECV),
+            (links.request_evd, DAT_INVALID_HANDLE_EVD_REQUEST),
+        ];
+        for (evd, subtype) in streams.into_iter().filter(|(evd, _)| *evd != Handle::NULL) {
+            self.evd_for(evd, DAT_EVD_DTO_FLAG, subtype)?;
+        }
+        if let EvdRef::Local(evd) = links.connect_evd {
+            self.evd_for(evd, DAT_EVD_CONNECTION_FLAG, DAT_INVALID_HANDLE_EVD_CONN)?;
+        }
+        if let Some(srq) = links.srq.get() {
+            // SRQ-5.
+            let allowed = self.srqs.get(srq)?.pz == links.pz || device.srq_ep_pz_difference;
+            require(allowed, Error::InvalidParameter(2))?;
+        }
+        let limits = attr.limits(device, links.srq != Handle::NULL, argument)?;
+
+        // EVD-16.
+        let conflict = Error::InvalidParameter(argument);
+        let shared = links.recv_evd == links.request_evd && links.recv_evd != Handle::NULL;
+        require(!shared || limits.recv_mode == limits.request_mode, conflict)?;
+        for (handle, mode) in [(links.recv_evd, limits.recv_mode), (links.request_evd, limits.request_mode)] {
+            let Ok(evd) = self.evds.get(handle) else { continue };
+            let others =
+                evd.streams - u32::from(own.recv_evd == handle) - u32::from(own.request_evd == handle);
+            let mixed =
+                evd.flags & !(DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG | DAT_IB_EVD_EXTENSION_FLAG) != 0;
+            if (others > 0 && evd.mode != mode) || (mixed && mode != Mode::Threshold) {
+                log::error!("the EP's completion mode {mode:?} conflicts with the other streams of its EVD");
+                return Err(conflict);
+            }
+        }
+        Ok(limits)
+    }
+
+    /// Makes the endpoint a user of its EVDs and SRQ.
+    fn attach(&mut self, qp: Qp) {
+        let Ep { links, limits, .. } = self.eps[qp];
+        for (evd, mode) in [(links.recv_evd, limits.recv_mode), (links.request_evd, limits.request_mode)] {
+            if let Ok(evd) = self.evds.get_mut(evd) {
+                (evd.users, evd.streams, evd.mode) = (evd.users + 1, evd.streams + 1, mode);
+            }
+        }
+        self.hold(links.connect_evd);
+        if let Ok(srq) = self.srqs.get_mut(links.srq) {
+            srq.eps += 1;
+        }
+    }
+
+    fn detach(&mut self, links: EpLinks) {
+        for evd in [links.recv_evd, links.request_evd] {
+            if let Ok(evd) = self.evds.get_mut(evd) {
+                (evd.users, evd.streams) = (evd.users - 1, evd.streams - 1);
+                if evd.streams == 0 {
+                    evd.mode = Mode::Threshold;
+                }
+            }
+        }
+        self.release(links.connect_evd);
+        if let Ok(srq) = self.srqs.get_mut(links.srq) {
+            srq.eps -= 1;
+        }
+    }
+
+    pub(crate) fn create_ep(&mut self, links: EpLinks, attr: Option<EpAttr>) -> Result<Handle> {
+        let argument = if links.srq == Handle::NULL { 6 } else { 7 };
+        let memory = self.memory.clone();
+        let mut create = |zone| {
+            let given = attr.is_some();
+            let attr = attr.unwrap_or_else(|| EpAttr::defaults(memory.capabilities()));
+            let limits = self.check_links(&links, &attr, &EpLinks::default(), argument)?;
+            // SRQ-2.
+            require(given || links.srq == Handle::NULL, Error::InvalidParameter(argument))?;
+            self.eps.insert(|handle| Ep {
+                handle,
+                state: EpState::Unconnected,
+                ending: None,
+                links,
+                limits,
+                requests: Requests::default(),
+                recvs: VecDeque::new(),
+                starved: false,
+                queued: 0,
+                soft_mark: soft_mark(&attr),
+                hard_mark: NO_MARK,
+                counters: Default::default(),
+                attr,
+                zone,
+                has_had_recvs: false,
+                reached: false,
+                deadline: None,
+                local_qual: 0,
+                remote: None,
+                remote_address: Lent::default(),
+                private_data: Lent::default(),
+            })
+        };
+        let ep = match links.pz.get() {
+            Some(pz) => memory.in_pz(pz, |zone| create(Some(zone))),
+            None => create(None),
+        }?;
+        self.attach(ep.index);
+        self.count(DCNT_IA_EP_CREATE);
+        Ok(ep)
+    }
+
+    /// Removes an endpoint that the transport does not know.
+    pub(crate) fn remove_ep(&mut self, qp: Qp) {
+        let ep = self.eps.remove(qp);
+        self.detach(ep.links);
+        self.memory.release_pz(ep.links.pz);
+        self.count(DCNT_IA_EP_FREE);
+    }
+}
+
+impl<T: Transport> Device<T> {
+    /// `dat_ep_create` and `dat_ep_create_with_srq` (EP-1 to EP-4). On success the endpoint returns a foreign EVD.
+    pub fn ep_create(&mut self, links: EpLinks, attr: Option<EpAttr>) -> Result<Handle> {
+        self.host.create_ep(links, attr)
+    }
+
+    /// `dat_ep_free` (EP-16, EP-49).
+    pub fn ep_free(&mut self, ep: Handle) -> Result<()> {
+        let state = self.host.eps.get(ep)?.state;
+        require(
+            !matches!(state, EpState::Reserved | EpState::Passive | EpState::Tentative),
+            state.refusal(),
+        )?;
+        self.destroy_ep(ep.index);
+        Ok(())
+    }
+
+    pub(crate) fn destroy_ep(&mut self, qp: Qp) {
+        let ep = &mut self.host.eps[qp];
+        let (handle, has_srq) = (ep.handle, ep.links.srq != Handle::NULL);
+        if ep.state.is_open() {
+            ep.ending = Some(Ending::Disconnected);
+            self.hang_up(qp, Close::Disconnect);
+        }
+        // The SRQ's buffers are the only ones that the consumer cannot tell from the endpoint's being gone.
+        self.host.flush(qp, has_srq);
+        if has_srq {
+            self.host.forget_last_buffer_event(handle);
+        }
+        self.host.forget_peers(qp);
+        self.host.remove_ep(qp);
+        self.settle();
+    }
+
+    /// `dat_ep_query` and `dat_ep_get_status`.
+    pub fn ep_query(&mut self, ep: Handle) -> Result<EpInfo> {
+        self.host.eps.get(ep)?;
+        // A program may spin on this call alone.
+        self.poll();
+        let ep = self.host.eps.get(ep)?;
+        Ok(EpInfo {
+            state: ep.state,
+            links: ep.links,
+            attr: ep.attr,
+            local_address: self.host.local_address(),
+            local_qual: ep.local_qual,
+            remote_address: if ep.remote.is_some() { ep.remote_address.loan().address } else { 0 },
+            remote_qual: ep.remote.map_or(0, |(_, qualifier)| qualifier),
+            recv_idle: ep.recvs.is_empty(),
+            request_idle: ep.requests.is_empty(),
+        })
+    }
+
+    /// `dat_ep_recv_query`: the assigned buffers, unless the device hides them (SRQ-17). Messages arrive in order,
+    /// so this is also their span (SRQ-18).
+    pub fn ep_recv_query(&self, ep: Handle) -> Result<Option<u32>> {
+        let ep = self.host.eps.get(ep)?;
+        let hidden = T::OFFLOADED && ep.links.srq != Handle::NULL && ep.state.is_open();
+        Ok((!hidden).then_some(ep.recvs.len() as u32))
+    }
+
+    /// `dat_ep_set_watermark` (SRQ-13).
+    pub fn ep_set_watermark(&mut self, handle: Handle, soft: DAT_COUNT, hard: DAT_COUNT) -> Result<()> {
+        let ep = self.host.eps.get_mut(handle)?;
+        require(soft >= DAT_WATERMARK_INFINITE, Error::InvalidParameter(2))?;
+        require(hard >= DAT_WATERMARK_INFINITE, Error::InvalidParameter(3))?;
+        (ep.soft_mark, ep.hard_mark, ep.attr.srq_soft_hw) = (soft as u32, hard as u32, soft);
+        self.host.check_high_watermarks(handle.index);
+        self.settle();
+        Ok(())
+    }
+}

@@ -1,0 +1,259 @@
+//! Posting transfers.
+
+use rudapl_abi::*;
+
+use super::Recv;
+use crate::error::require;
+use crate::evd::Mode;
+use crate::*;
+
+/// What every post has.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Dto<'a> {
+    pub segments: &'a [DAT_LMR_TRIPLET],
+    pub cookie: u64,
+    pub flags: DAT_COMPLETION_FLAGS,
+}
+
+/// DTO-11. Posting with the threshold flag restates the default.
+const REQUEST_FLAGS: u32 = DAT_COMPLETION_SUPPRESS_FLAG
+    | DAT_COMPLETION_BARRIER_FENCE_FLAG
+    | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG
+    | DAT_COMPLETION_EVD_THRESHOLD_FLAG;
+const SEND_FLAGS: u32 = REQUEST_FLAGS | DAT_COMPLETION_SOLICITED_WAIT_FLAG;
+const FULL: Error = Error::InsufficientResources(DAT_RESOURCE_MEMORY);
+
+/// Checks a post's flags, and says whether its success notifies.
+#[inline(always)]
+fn notifies(flags: u32, allowed: u32, mode: Mode, argument: u32) -> Result<bool> {
+    let unsignalled = if mode == Mode::Unsignalled { DAT_COMPLETION_UNSIGNALLED_FLAG } else { 0 };
+    require(flags & !(allowed | unsignalled) == 0, Error::InvalidParameter(argument))?;
+    Ok(flags & DAT_COMPLETION_UNSIGNALLED_FLAG == 0)
+}
+
+fn remote(triplet: &DAT_RMR_TRIPLET) -> Remote {
+    Remote { address: triplet.virtual_address, key: triplet.rmr_context }
+}
+
+impl<T: Transport> Device<T> {
+    /// `dat_ep_post_send` and `dat_ep_post_send_with_invalidate`.
+    #[inline(always)]
+    pub fn post_send(&mut self, ep: Handle, dto: Dto<'_>, invalidate: Option<u32>) -> Result<()> {
+        let op = Op::Send { solicited: dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0, invalidate };
+        let request = self.prepare(ep, op, dto, 5)?;
+        require(
+            invalidate.is_none() || self.host.memory.capabilities().ep_windows,
+            Error::ModelNotSupported,
+        )?;
+        self.submit(ep.index, request, DCNT_EP_POST_SEND);
+        Ok(())
+    }
+
+    /// `dat_ep_post_rdma_write` and `dat_ib_post_rdma_write_immed` (DTO-13, DTO-14).
+    #[inline(always)]
+    pub fn post_write(
+        &mut self,
+        ep: Handle,
+        dto: Dto<'_>,
+        target: &DAT_RMR_TRIPLET,
+        immediate: Option<u32>,
+    ) -> Result<()> {
+        let request = self.prepare(ep, Op::Write { remote: remote(target), immediate }, dto, 6)?;
+        require(
+            immediate.is_none() || self.host.memory.capabilities().immediate_data,
+            Error::ModelNotSupported,
+        )?;
+        require(request.buffer.length <= target.segment_length, Error::Length)?;
+        let counter = if immediate.is_some() { DCNT_EP_POST_WRITE_IMM } else { DCNT_EP_POST_WRITE };
+        self.submit(ep.index, request, counter);
+        Ok(())
+    }
+
+    /// `dat_ep_post_rdma_read` (DTO-4, DTO-13, DTO-14).
+    pub fn post_read(&mut self, ep: Handle, dto: Dto<'_>, source: &DAT_RMR_TRIPLET) -> Result<()> {
+        let mut request = self.prepare(ep, Op::Read { remote: remote(source) }, dto, 6)?;
+        if !dto.segments.is_empty() {
+            require(request.buffer.length >= source.segment_length, Error::Length)?;
+            request.buffer.truncate(source.segment_length);
+        }
+        self.submit_read(ep.index, request, DCNT_EP_POST_READ);
+        Ok(())
+    }
+
+    /// `dat_ep_post_rdma_read_to_rmr` (DTO-19); `dto` has no segments.
+    pub fn post_read_to_rmr(
+        &mut self,
+        ep: Handle,
+        dto: Dto<'_>,
+        sink: &DAT_RMR_TRIPLET,
+        source: &DAT_RMR_TRIPLET,
+    ) -> Result<()> {
+        self.host.eps.get(ep)?;
+        notifies(dto.flags, REQUEST_FLAGS, self.host.eps[ep.index].limits.request_mode, 5)?;
+        let segment =
+            if sink.segment_length == 0 { Default::default() } else { self.host.memory.sink(sink)? };
+        self.post_read(ep, Dto { segments: &[segment], ..dto }, source)
+    }
+
+    /// `dat_ib_post_fetch_and_add`, or with `swap` `dat_ib_post_cmp_and_swap`.
+    pub fn post_atomic(
+        &mut self,
+        ep: Handle,
+        dto: Dto<'_>,
+        target: &DAT_RMR_TRIPLET,
+        operand: u64,
+        swap: Option<u64>,
+    ) -> Result<()> {
+        let (op, counter) = match swap {
+            Some(swap) => {
+                (Op::CompareSwap { remote: remote(target), compare: operand, swap }, DCNT_EP_POST_CMP_SWAP)
+            }
+            None => (Op::FetchAdd { remote: remote(target), add: operand }, DCNT_EP_POST_FETCH_ADD),
+        };
+        let mut request = self.prepare(ep, op, dto, 7)?;
+        require(self.host.memory.capabilities().atomics, Error::ModelNotSupported)?;
+        require(request.buffer.length >= 8 && target.segment_length >= 8, Error::Length)?;
+        require(target.virtual_address.is_multiple_of(8), Error::InvalidParameter(6))?;
+        request.buffer.truncate(8);
+        self.submit_read(ep.index, request, counter);
+        Ok(())
+    }
+
+    /// `dat_ib_post_send_ud`.
+    pub fn post_datagram(&mut self, ep: Handle, dto: Dto<'_>, to: Destination) -> Result<()> {
+        self.host.eps.get(ep)?;
+        require(self.host.datagrams.has_route(to.route), Error::InvalidParameter(5))?;
+        self.open_datagram(ep.index)?;
+        let request = self.prepare(ep, Op::SendTo(to), dto, 7)?;
+        self.submit(ep.index, request, DCNT_EP_POST_SEND_UD);
+        Ok(())
+    }
+
+    /// `dat_rmr_bind` (RMR-2); `dto` has the one segment to bind to. Returns the new context.
+    pub fn rmr_bind(
+        &mut self,
+        rmr: Handle,
+        lmr: Handle,
+        ep: Handle,
+        dto: Dto<'_>,
+        privileges: DAT_MEM_PRIV_FLAGS,
+        va_type: DAT_VA_TYPE,
+    ) -> Result<u32> {
+        self.host.memory.rmr_query(rmr)?;
+        // A bind is checked like an empty Write, and takes that one's place.
+        let stand_in = Op::Write { remote: Remote::default(), immediate: None };
+        let mut request = self.prepare(ep, stand_in, Dto { segments: &[], ..dto }, 8)?;
+        let triplet = dto.segments.first().copied().unwrap_or_default();
+        let pz = self.host.eps[ep.index].links.pz;
+        let bind = self.host.memory.begin_bind(rmr, pz, lmr, triplet, privileges, va_type)?;
+        request.op = Op::Bind(Box::new(bind));
+        self.host.eps[ep.index].requests.expect_bind(rmr);
+        self.enqueue(ep.index, request);
+        Ok(bind.key)
+    }
+
+    /// The checks that all requests share (EP-18, DTO-11, DTO-13).
+    #[inline(always)]
+    fn prepare(&mut self, handle: Handle, op: Op, dto: Dto<'_>, flags_argument: u32) -> Result<Request> {
+        let ep = self.host.eps.get(handle)?;
+        if ep.requests.len() >= ep.limits.requests as usize {
+            self.make_room(handle.index)?;
+        }
+        let host = &mut self.host;
+        let ep = &host.eps[handle.index];
+        require(matches!(ep.state, EpState::Connected | EpState::Disconnected), ep.state.refusal())?;
+        require(ep.is_datagram() == matches!(op, Op::SendTo(_)), Error::InvalidParameter(1))?;
+        let limits = &ep.limits;
+        let (allowed, max_segments, written) = match op {
+            Op::Send { .. } | Op::SendTo(_) => (SEND_FLAGS, limits.send_segments, false),
+            Op::Write { immediate: Some(_), .. } => (SEND_FLAGS, limits.write_segments, false),
+            Op::Write { .. } | Op::Bind(_) => (REQUEST_FLAGS, limits.write_segments, false),
+            Op::Read { .. } => (REQUEST_FLAGS, limits.read_segments, true),
+            Op::FetchAdd { .. } | Op::CompareSwap { .. } => (REQUEST_FLAGS, 1, true),
+        };
+        require(dto.segments.len() <= max_segments as usize, Error::InvalidParameter(2))?;
+        let notifies = notifies(dto.flags, allowed, limits.request_mode, flags_argument)?;
+        let buffer = host.keys.check(&host.memory, ep.links.pz, dto.segments, written)?;
+        require(written || buffer.length <= limits.message_size, Error::Length)?;
+        Ok(Request {
+            op,
+            buffer,
+            fenced: dto.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0,
+            suppressed: dto.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0,
+            notifies,
+            cookie: dto.cookie,
+        })
+    }
+
+    /// The queue looks full, but a program that suppresses its completions may never have polled.
+    #[cold]
+    fn make_room(&mut self, qp: Qp) -> Result<()> {
+        self.poll();
+        let ep = &self.host.eps[qp];
+        require(ep.requests.len() < ep.limits.requests as usize || ep.state != EpState::Connected, FULL)
+    }
+
+    /// DTO-10.
+    fn submit_read(&mut self, qp: Qp, request: Request, counter: u32) {
+        let ep = &mut self.host.eps[qp];
+        match counter {
+            DCNT_EP_POST_READ => ep.count(counter, request.buffer.length),
+            _ => ep.counters[counter as usize] += 1,
+        }
+        if ep.limits.reads_out > 0 || ep.state == EpState::Disconnected {
+            return self.enqueue(qp, request);
+        }
+        log::error!("EP {qp} cannot carry out an RDMA Read or an atomic: its max_rdma_read_out is 0");
+        ep.requests.doom_next();
+        ep.requests.push(request);
+        self.transport.drain(&mut self.host, qp);
+        self.host.after_requests(qp);
+        self.settle();
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, qp: Qp, request: Request, counter: u32) {
+        self.host.eps[qp].count(counter, request.buffer.length);
+        self.enqueue(qp, request);
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, qp: Qp, request: Request) {
+        let ep = &mut self.host.eps[qp];
+        ep.requests.push(request);
+        if ep.state == EpState::Disconnected {
+            return self.host.flush(qp, true);
+        }
+        self.transport.posted(&mut self.host, qp);
+        self.settle();
+    }
+
+    /// `dat_ep_post_recv` (EP-17).
+    #[inline(always)]
+    pub fn post_recv(&mut self, handle: Handle, dto: Dto<'_>) -> Result<()> {
+        let (qp, host) = (handle.index, &mut self.host);
+        let ep = host.eps.get_mut(handle)?;
+        if ep.links.srq != Handle::NULL {
+            return self.post_recv_through(qp, dto);
+        }
+        require(dto.segments.len() <= ep.limits.recv_segments as usize, Error::InvalidParameter(2))?;
+        let notifies = notifies(dto.flags, DAT_COMPLETION_EVD_THRESHOLD_FLAG, ep.limits.recv_mode, 5)?;
+        let buffer = host.keys.check(&host.memory, ep.links.pz, dto.segments, true)?;
+        require(ep.recvs.len() < ep.limits.recvs as usize, FULL)?;
+        ep.count(DCNT_EP_POST_RECV, buffer.length);
+        ep.recvs.push_back(Recv { buffer, cookie: dto.cookie, notifies });
+        ep.has_had_recvs = true;
+        let (state, starved) = (ep.state, std::mem::take(&mut ep.starved));
+        if state == EpState::Disconnected {
+            host.flush(qp, true);
+            return Ok(());
+        }
+        host.check_high_watermarks(qp);
+        if starved || (T::OFFLOADED && state.is_open()) {
+            self.transport.recv_posted(host, qp);
+        }
+        self.settle();
+        Ok(())
+    }
+}

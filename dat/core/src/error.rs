@@ -1,0 +1,111 @@
+//! Why a DAT call failed.
+
+use rudapl_abi::*;
+
+use crate::Refusal;
+
+/// The result of a DAT call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A DAT return value other than success. A `u32` is the subtype.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("the IA was closed or the EVD freed during the wait")]
+    Abort,
+    #[error("another service point listens on that qualifier")]
+    ConnQualInUse,
+    #[error("no qualifier is free")]
+    ConnQualUnavailable,
+    #[error("another service point listens on that port")]
+    PortInUse,
+    #[error("only reliable streams over the IA's address family are supported")]
+    CommNotSupported,
+    #[error("a queue is full or a limit is reached")]
+    InsufficientResources(u32),
+    #[error("the provider failed")]
+    Internal,
+    #[error("a handle is null, freed, of the wrong type or of another IA")]
+    InvalidHandle(u32),
+    #[error("argument {0} is invalid")]
+    InvalidParameter(u32),
+    #[error("the object's state does not allow the call")]
+    InvalidState(u32),
+    #[error("the adapter cannot use that address")]
+    InvalidAddress(u32),
+    #[error("the lengths do not fit")]
+    Length,
+    #[error("the provider or the device lacks the feature")]
+    ModelNotSupported,
+    #[error("the LMR is unknown or lacks the privilege")]
+    PrivilegesViolation(u32),
+    #[error("the memory belongs to another PZ")]
+    ProtectionViolation(u32),
+    #[error("there is no event")]
+    QueueEmpty,
+    #[error("the EVD is full")]
+    QueueFull,
+    #[error("the time ran out")]
+    TimeoutExpired,
+    #[error("a signal ended the wait")]
+    Interrupted,
+}
+
+impl Error {
+    /// The value that C sees (GEN-1).
+    pub fn code(self) -> DAT_RETURN {
+        let (kind, subtype) = match self {
+            // GEN-2: programs compare these with the bare constants.
+            Self::QueueEmpty => return DAT_QUEUE_EMPTY,
+            Self::TimeoutExpired => return DAT_TIMEOUT_EXPIRED,
+            Self::Interrupted => return DAT_INTERRUPTED_CALL,
+            Self::ConnQualInUse => return DAT_CONN_QUAL_IN_USE,
+            Self::Abort => (DAT_ABORT, 0),
+            Self::ConnQualUnavailable => (DAT_CONN_QUAL_UNAVAILABLE, 0),
+            Self::PortInUse => (DAT_PORT_IN_USE, 0),
+            Self::CommNotSupported => (DAT_COMM_NOT_SUPPORTED, 0),
+            Self::InsufficientResources(subtype) => (DAT_INSUFFICIENT_RESOURCES, subtype),
+            Self::Internal => (DAT_INTERNAL_ERROR, 0),
+            Self::InvalidHandle(subtype) => (DAT_INVALID_HANDLE, subtype),
+            Self::InvalidParameter(number @ 1..=10) => (DAT_INVALID_PARAMETER, DAT_INVALID_ARG1 + number - 1),
+            Self::InvalidParameter(_) => (DAT_INVALID_PARAMETER, 0),
+            Self::InvalidState(subtype) => (DAT_INVALID_STATE, subtype),
+            Self::InvalidAddress(subtype) => (DAT_INVALID_ADDRESS, subtype),
+            Self::Length => (DAT_LENGTH_ERROR, 0),
+            Self::ModelNotSupported => (DAT_MODEL_NOT_SUPPORTED, 0),
+            Self::PrivilegesViolation(subtype) => (DAT_PRIVILEGES_VIOLATION, subtype),
+            Self::ProtectionViolation(subtype) => (DAT_PROTECTION_VIOLATION, subtype),
+            Self::QueueFull => (DAT_QUEUE_FULL, 0),
+        };
+        DAT_CLASS_ERROR | kind | subtype
+    }
+}
+
+impl Refusal {
+    /// The DAT error, `resource` being the subtype of what was to be made.
+    pub(crate) fn error(self, resource: u32) -> Error {
+        match self {
+            Self::Resources => Error::InsufficientResources(resource),
+            Self::Unsupported => Error::ModelNotSupported,
+            Self::PortInUse => Error::ConnQualInUse,
+            Self::PortDenied => Error::InvalidParameter(2),
+            Self::Address => Error::InvalidAddress(DAT_INVALID_ADDRESS_UNSUPPORTED),
+            Self::Memory => Error::InvalidParameter(3),
+        }
+    }
+}
+
+/// Refuses unknown bits in argument number `argument` (GEN-4).
+pub fn check_mask(mask: impl Into<u64>, known: impl Into<u64>, argument: u32) -> Result<()> {
+    require(mask.into() & !known.into() == 0, Error::InvalidParameter(argument))
+}
+
+#[inline]
+pub(crate) fn require(condition: bool, error: Error) -> Result<()> {
+    if condition { Ok(()) } else { Err(error) }
+}
+
+/// A count from 0 to `limit`, in argument number `argument`.
+pub(crate) fn count_up_to(count: DAT_COUNT, limit: u32, argument: u32) -> Result<u32> {
+    u32::try_from(count).ok().filter(|&count| count <= limit).ok_or(Error::InvalidParameter(argument))
+}

@@ -1,0 +1,227 @@
+//! Core as a transport sees it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rudapl_abi::*;
+
+use crate::buffer::KeyCache;
+use crate::cno::Cno;
+use crate::cr::Cr;
+use crate::datagram::Datagrams;
+use crate::ep::Ep;
+use crate::evd::Evd;
+use crate::handle::Table;
+use crate::lent::Lent;
+use crate::sp::Sp;
+use crate::srq::Srq;
+use crate::*;
+
+/// A device's DAT objects. A transport reads its work here and reports what happened.
+///
+/// A `qp` passed in must be between its connect or accept and the return of its close.
+pub struct Host {
+    pub(crate) ia: Handle,
+    pub(crate) address: Lent,
+    pub(crate) queried_address: Lent,
+    pub(crate) owns_async_evd: bool,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) keys: KeyCache,
+    pub(crate) eps: Table<Ep>,
+    pub(crate) evds: Table<Evd>,
+    pub(crate) cnos: Table<Cno>,
+    pub(crate) sps: Table<Sp>,
+    pub(crate) crs: Table<Cr>,
+    pub(crate) srqs: Table<Srq>,
+    pub(crate) datagrams: Datagrams,
+    pub(crate) async_evd: EvdRef,
+    pub(crate) timers: BTreeSet<(Instant, Timer)>,
+    pub(crate) actions: VecDeque<Action>,
+    pub(crate) effects: VecDeque<Effect>,
+    pub(crate) counters: Box<[u64; DCNT_IA_ALL_COUNTERS as usize]>,
+    pub(crate) failed: bool,
+}
+
+/// What a report obliges core to tell the transport, once that has returned.
+#[derive(Debug)]
+pub(crate) enum Action {
+    End(Handle),
+    Refuse(RequestId),
+    FreeRoute(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    Connect(Qp),
+    Lookup(LookupId),
+}
+
+impl Host {
+    /// Request number `seq` of this connection, counting from 0, if it is posted and not complete.
+    #[inline]
+    pub fn request(&self, qp: Qp, seq: u64) -> Option<&Request> {
+        self.eps[qp].requests.get(seq)
+    }
+
+    /// Every request before number `end` has succeeded.
+    #[inline]
+    pub fn completed(&mut self, qp: Qp, end: u64) {
+        self.complete_requests(qp, end);
+    }
+
+    /// Request `seq` has failed, and those before it have succeeded. This breaks the connection.
+    pub fn failed(&mut self, qp: Qp, seq: u64, fault: Fault) {
+        self.complete_requests(qp, seq);
+        if self.eps[qp].requests.head() == seq {
+            self.fail_request(qp, fault);
+        }
+        self.ended(qp, Ending::Broken);
+    }
+
+    /// The endpoint's assigned Recvs, oldest first.
+    #[inline]
+    pub fn recvs(&self, qp: Qp) -> impl DoubleEndedIterator<Item = &Buffer> + ExactSizeIterator {
+        self.eps[qp].recvs.iter().map(|recv| &recv.buffer)
+    }
+
+    /// A message starts to arrive: finds it a Recv. Asking again for the same message is harmless.
+    #[inline]
+    pub fn claim(&mut self, qp: Qp) -> Claim {
+        let ep = &self.eps[qp];
+        if !ep.recvs.is_empty() && ep.ending.is_none() { Claim::Ready } else { self.claim_or_wait(qp) }
+    }
+
+    /// Like [`Host::claim`], for a message that is dropped if there is no Recv.
+    pub fn try_claim(&mut self, qp: Qp) -> bool {
+        let claim = self.claim(qp);
+        if claim == Claim::Wait {
+            self.stop_waiting(qp);
+        }
+        claim == Claim::Ready
+    }
+
+    /// The Recv of the arriving message, after [`Claim::Ready`].
+    #[inline]
+    pub fn recv_buffer(&self, qp: Qp) -> &Buffer {
+        &self.eps[qp].recvs[0].buffer
+    }
+
+    /// Whether a buffer's LMRs still exist. If not, its transfer fails with [`Fault::LocalProtection`].
+    #[inline]
+    pub fn is_intact(&self, buffer: &Buffer) -> bool {
+        self.memory.is_intact(buffer)
+    }
+
+    /// The device has given this SRQ buffer to `qp`. Report its outcome next, or leave it to be flushed.
+    #[inline]
+    pub fn taken(&mut self, qp: Qp, token: u32) {
+        self.assign_from_srq(qp, token);
+    }
+
+    /// The oldest assigned Recv is complete.
+    #[inline]
+    pub fn received(&mut self, qp: Qp, length: u32, arrival: Arrival, solicited: bool) {
+        // EVD-4: a device can deliver data before its connection manager reports.
+        if self.eps[qp].state == EpState::CompletionPending {
+            self.established(qp, &[]);
+        }
+        self.complete_recv(qp, Ok(length), arrival, solicited);
+    }
+
+    /// The oldest assigned Recv has failed. This breaks a connection, but not a datagram endpoint.
+    pub fn recv_failed(&mut self, qp: Qp, fault: Fault) {
+        if self.eps[qp].state == EpState::CompletionPending && fault != Fault::Flushed {
+            self.established(qp, &[]);
+        }
+        self.complete_recv(qp, Err(fault), Arrival::Send, false);
+        if !self.eps[qp].is_datagram() {
+            self.ended(qp, Ending::Broken);
+        }
+    }
+
+    /// A request has reached a listener.
+    pub fn requested(&mut self, incoming: Incoming<'_>) {
+        self.admit(incoming);
+    }
+
+    /// The peer's host has answered, so a timeout is now TIMED_OUT and not UNREACHABLE.
+    pub fn reached(&mut self, qp: Qp, local_port: u16) {
+        let ep = &mut self.eps[qp];
+        ep.reached = true;
+        ep.local_qual = local_port.into();
+    }
+
+    /// The handshake has finished. `data` is the acceptor's, on the active side. Repeats are ignored.
+    pub fn established(&mut self, qp: Qp, data: &[u8]) {
+        self.establish(qp, data);
+    }
+
+    /// The peer's consumer has rejected the request.
+    pub fn rejected(&mut self, qp: Qp, data: &[u8]) {
+        if self.eps[qp].ending.is_none() {
+            self.eps[qp].keep_private_data(data);
+        }
+        self.ended(qp, Ending::Rejected);
+    }
+
+    /// The connection or attempt is over. Core calls [`Transport::close`] next. The first cause counts.
+    pub fn ended(&mut self, qp: Qp, ending: Ending) {
+        self.begin_ending(qp, ending);
+    }
+
+    /// Whether the connection's end has been reported or decided.
+    #[inline]
+    pub fn is_ending(&self, qp: Qp) -> bool {
+        self.eps[qp].ending.is_some()
+    }
+
+    /// A lookup has been accepted, with this private data.
+    pub fn resolved(&mut self, lookup: LookupId, destination: Destination, remote: SocketAddr, data: &[u8]) {
+        self.finish_lookup(lookup, Ok((destination, remote)), data);
+    }
+
+    /// A lookup has failed; `data` goes with [`Ending::Rejected`].
+    pub fn unresolved(&mut self, lookup: LookupId, ending: Ending, data: &[u8]) {
+        self.finish_lookup(lookup, Err(ending), data);
+    }
+
+    /// The device reports an error of a shared receive queue.
+    pub fn srq_failed(&mut self, srq: SrqId) {
+        self.fail_srq(srq);
+    }
+
+    /// The device is gone or dead: every connection breaks.
+    pub fn adapter_failed(&mut self) {
+        if std::mem::replace(&mut self.failed, true) {
+            return;
+        }
+        self.raise(DAT_ASYNC_ERROR_IA_CATASTROPHIC, self.ia, DAT_IA_CATASTROPHIC_ERROR);
+        for qp in self.eps.indices() {
+            self.begin_ending(qp, Ending::Broken);
+        }
+    }
+
+    /// The device reports trouble that it may recover from, such as a port going down.
+    pub fn adapter_troubled(&mut self) {
+        self.raise(DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, self.ia, DAT_IA_OTHER_ERROR);
+    }
+
+    /// The last answer of [`Transport::arm`] no longer holds: a thread that sleeps on it polls and asks again.
+    pub fn rearm(&mut self) {
+        if !matches!(self.effects.back(), Some(Effect::Rearm)) {
+            self.effects.push_back(Effect::Rearm);
+        }
+    }
+
+    pub(crate) fn count(&mut self, counter: u32) {
+        self.counters[counter as usize] += 1;
+    }
+
+    /// Queues an asynchronous event (IA-8).
+    pub(crate) fn raise(&mut self, number: DAT_EVENT_NUMBER, object: Handle, reason: u32) {
+        self.count(DCNT_IA_ASYNC_ERROR);
+        self.deliver(self.async_evd, Event::Async { number, object, reason });
+    }
+}

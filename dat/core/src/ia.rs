@@ -1,0 +1,132 @@
+//! Opening and closing an IA.
+
+use std::sync::Arc;
+
+use rudapl_abi::*;
+
+use crate::buffer::KeyCache;
+use crate::error::require;
+use crate::evd::Evd;
+use crate::handle::Table;
+use crate::lent::Lent;
+use crate::*;
+
+/// The longest EVD.
+pub const MAX_EVD_QLEN: u32 = 1 << 22;
+/// The most EVDs, CNOs, service points or CRs that an IA has, of each.
+pub const MAX_OBJECTS: u32 = 1 << 18;
+
+/// Where a new IA's asynchronous events go.
+#[derive(Clone, Copy, Debug)]
+pub enum AsyncEvd {
+    /// To a new EVD of at least this length (IA-4).
+    Create(DAT_COUNT),
+    /// To another IA's EVD (IA-5), or nowhere (IA-6).
+    Use(EvdRef),
+}
+
+impl<T: Transport> Device<T> {
+    /// `dat_ia_open`.
+    pub fn open(
+        ia: Handle,
+        transport: T,
+        memory: Arc<Memory>,
+        issuer: &Arc<dyn Issuer>,
+        async_evd: AsyncEvd,
+    ) -> Result<Self> {
+        let capabilities = memory.capabilities();
+        let address = (capabilities.address, 0).into();
+        let mut host = Host {
+            ia,
+            address: Lent::address(address),
+            queried_address: Lent::address(address),
+            owns_async_evd: matches!(async_evd, AsyncEvd::Create(_)),
+            keys: KeyCache::new(),
+            eps: Table::new(issuer, Kind::Ep, capabilities.max_eps),
+            evds: Table::new(issuer, Kind::Evd, MAX_OBJECTS),
+            cnos: Table::new(issuer, Kind::Cno, MAX_OBJECTS),
+            sps: Table::new(issuer, Kind::Psp, MAX_OBJECTS),
+            crs: Table::new(issuer, Kind::Cr, MAX_OBJECTS),
+            srqs: Table::new(issuer, Kind::Srq, capabilities.max_srqs),
+            memory,
+            datagrams: Default::default(),
+            async_evd: EvdRef::None,
+            timers: Default::default(),
+            actions: Default::default(),
+            effects: Default::default(),
+            counters: Box::new([0; _]),
+            failed: false,
+        };
+        host.async_evd = match async_evd {
+            AsyncEvd::Use(evd) => evd,
+            AsyncEvd::Create(qlen) => {
+                let qlen = crate::error::count_up_to(qlen, MAX_EVD_QLEN, 2)?.max(1);
+                EvdRef::Local(host.evds.insert(|evd| Evd::new(evd, qlen, DAT_EVD_ASYNC_FLAG, Handle::NULL))?)
+            }
+        };
+        Ok(Self { host, transport, polls: 0 })
+    }
+
+    /// The IA's handle.
+    pub fn ia(&self) -> Handle {
+        self.host.ia
+    }
+
+    /// The IA's PZs, LMRs and RMRs.
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.host.memory
+    }
+
+    /// For `dat_ia_query`: the async EVD, and a fresh copy of the address, which programs write into.
+    pub fn ia_query(&mut self) -> (EvdRef, Loan) {
+        let host = &mut self.host;
+        host.queried_address.set_address((host.memory.capabilities().address, 0).into());
+        (host.async_evd, host.queried_address.loan())
+    }
+
+    /// `dat_ia_close` (IA-11 to IA-14). On success the caller carries out the effects, drops the device, and then
+    /// calls [`Memory::close`].
+    pub fn close(&mut self, flags: DAT_CLOSE_FLAGS) -> Result<()> {
+        if is_graceful(flags)? {
+            let host = &self.host;
+            let idle = host.memory.is_empty()
+                && host.eps.values().all(|ep| ep.state == EpState::Tentative)
+                && host.evds.len() == usize::from(host.owns_async_evd)
+                && host.cnos.len() + host.sps.len() + host.srqs.len() == 0;
+            require(idle, Error::InvalidState(DAT_INVALID_STATE_IA_IN_USE))?;
+        }
+        // Waiters and agents hear of the close, and not of the flushes that it causes (IA-13).
+        for cno in self.host.cnos.indices() {
+            self.host.cnos[cno].dismiss(&mut self.host.effects);
+        }
+        for sp in self.host.sps.indices() {
+            self.destroy_sp(sp);
+        }
+        for cr in self.host.crs.indices() {
+            let request = self.host.discard_cr(cr);
+            self.transport.reject(&mut self.host, request, None);
+        }
+        for ep in self.host.eps.indices() {
+            self.destroy_ep(ep);
+        }
+        for srq in self.host.srqs.indices() {
+            self.destroy_srq(srq);
+        }
+        self.shutdown();
+        if let evd @ EvdRef::Foreign(_) = self.host.async_evd {
+            self.host.release(evd);
+        }
+        let waited = self.host.evds.values().filter(|evd| evd.has_waiter());
+        self.host.effects.extend(waited.map(|evd| Effect::Wake(evd.handle)));
+        Ok(())
+    }
+}
+
+/// Reads the flags of a close or a disconnect (IA-14, EP-44).
+pub(crate) fn is_graceful(flags: DAT_CLOSE_FLAGS) -> Result<bool> {
+    match flags {
+        DAT_CLOSE_ABRUPT_FLAG => Ok(false),
+        DAT_CLOSE_GRACEFUL_FLAG => Ok(true),
+        _ => Err(Error::InvalidParameter(2)),
+    }
+}

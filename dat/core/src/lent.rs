@@ -1,0 +1,77 @@
+//! Bytes that the consumer is given a pointer to, and may write.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+
+/// Where lent bytes are, for as long as their owner lives. Address 0 is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Loan {
+    pub address: usize,
+    pub length: u32,
+}
+
+/// Word-aligned bytes that never move, and that the library never reads back.
+#[derive(Debug, Default)]
+pub(crate) struct Lent {
+    words: Box<[Cell<u64>]>,
+    length: u32,
+}
+
+impl Lent {
+    /// Programs read as much private data as they expect, whatever arrived, so there is always this much room.
+    const DATA_ROOM: usize = 256;
+    /// `sockaddr_in6`, rounded up.
+    const ADDRESS_ROOM: usize = 32;
+
+    pub fn data(bytes: &[u8]) -> Self {
+        let mut lent = Self::default();
+        lent.set_data(bytes);
+        lent
+    }
+
+    pub fn address(address: SocketAddr) -> Self {
+        let mut lent = Self::default();
+        lent.set_address(address);
+        lent
+    }
+
+    pub fn set_data(&mut self, bytes: &[u8]) {
+        self.set(bytes, Self::DATA_ROOM);
+    }
+
+    /// Stores a Linux `sockaddr_in` or `sockaddr_in6`.
+    pub fn set_address(&mut self, address: SocketAddr) {
+        const AF_INET: u16 = 2;
+        const AF_INET6: u16 = 10;
+        let port = address.port().to_be_bytes();
+        let bytes = match address {
+            SocketAddr::V4(v4) => [&AF_INET.to_ne_bytes()[..], &port, &v4.ip().octets(), &[0; 8]].concat(),
+            SocketAddr::V6(v6) => {
+                [&AF_INET6.to_ne_bytes()[..], &port, &[0; 4], &v6.ip().octets(), &v6.scope_id().to_ne_bytes()]
+                    .concat()
+            }
+        };
+        self.set(&bytes, Self::ADDRESS_ROOM);
+    }
+
+    fn set(&mut self, bytes: &[u8], room: usize) {
+        if self.words.len() * 8 < bytes.len().max(room) {
+            self.words = vec![Cell::new(0); bytes.len().max(room).div_ceil(8)].into();
+        }
+        let mut chunks = bytes.chunks(8);
+        for word in &self.words {
+            let (mut value, chunk) = ([0; 8], chunks.next().unwrap_or_default());
+            value[..chunk.len()].copy_from_slice(chunk);
+            word.set(u64::from_ne_bytes(value));
+        }
+        self.length = bytes.len() as u32;
+    }
+
+    pub fn loan(&self) -> Loan {
+        if self.words.is_empty() {
+            return Loan::default();
+        }
+        Loan { address: self.words.as_ptr().expose_provenance(), length: self.length }
+    }
+}

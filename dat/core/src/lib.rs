@@ -1,0 +1,43 @@
+//! Every DAT rule, written once.
+//!
+//! A [`Device`] holds an IA's EVDs, CNOs, service points, endpoints and SRQs, and drives a [`Transport`].
+//! [`Memory`] holds its PZs, LMRs and RMRs. There are no sockets, threads or clocks here: time is an argument, and
+//! what must happen outside the device's lock comes out as an [`Effect`]. Comments cite the rules in `spec-notes/`.
+
+#![forbid(unsafe_code)]
+
+mod buffer;
+mod cno;
+mod counters;
+mod cr;
+mod datagram;
+mod device;
+mod ep;
+mod error;
+mod evd;
+mod event;
+mod handle;
+mod host;
+mod ia;
+mod lent;
+mod memory;
+mod sp;
+mod srq;
+mod transport;
+
+pub use buffer::{Access, Buffer, Segment};
+pub use cno::{Agent, CnoInfo, Proxy, Signal};
+pub use cr::CrInfo;
+pub use device::{Device, Effect};
+pub use ep::{Dto, EpAttr, EpChange, EpInfo, EpLinks, EpState};
+pub use error::{Error, Result, check_mask};
+pub use evd::{EvdInfo, EvdRef, Wait};
+pub use event::{Completion, Event, Operation, Peer};
+pub use handle::{Handle, Issuer, Kind};
+pub use host::Host;
+pub use ia::{AsyncEvd, MAX_EVD_QLEN, MAX_OBJECTS};
+pub use lent::Loan;
+pub use memory::{LmrInfo, LmrSource, Memory, RmrInfo};
+pub use sp::SpInfo;
+pub use srq::{SrqEpInfo, SrqInfo};
+pub use transport::*;

@@ -1,0 +1,149 @@
+//! Protection zones, and the IA-wide tables of registered memory.
+//!
+//! These have a lock of their own, which is never held across a call to the [`Registrar`]: registering can take
+//! long, and a program's `malloc` hook may call `dat_lmr_free` from inside any library.
+
+mod lmr;
+mod rmr;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rudapl_abi::*;
+
+use self::lmr::Lmr;
+pub(crate) use self::lmr::Region;
+pub use self::lmr::{LmrInfo, LmrSource};
+use self::rmr::Rmr;
+pub use self::rmr::RmrInfo;
+use crate::error::require;
+use crate::handle::Table;
+use crate::*;
+
+/// An IA's PZs, LMRs and RMRs.
+pub struct Memory {
+    registrar: Arc<dyn Registrar>,
+    capabilities: Capabilities,
+    books: Mutex<Books>,
+    /// How many LMRs have been freed.
+    epoch: AtomicU64,
+}
+
+struct Books {
+    pzs: Table<Pz>,
+    lmrs: Table<Lmr>,
+    rmrs: Table<Rmr>,
+    by_local_key: HashMap<u32, Handle>,
+    /// LMRs and bound RMRs.
+    by_remote_key: HashMap<u32, Handle>,
+    counters: [u64; DCNT_IA_RMR_FREE as usize + 1],
+    closed: bool,
+}
+
+struct Pz {
+    zone: Zone,
+    users: u32,
+}
+
+impl Memory {
+    /// Empty tables.
+    pub fn new(registrar: Arc<dyn Registrar>, capabilities: Capabilities, issuer: &Arc<dyn Issuer>) -> Self {
+        let books = Books {
+            pzs: Table::new(issuer, Kind::Pz, capabilities.max_pzs),
+            lmrs: Table::new(issuer, Kind::Lmr, capabilities.max_lmrs),
+            rmrs: Table::new(issuer, Kind::Rmr, capabilities.max_rmrs),
+            by_local_key: HashMap::new(),
+            by_remote_key: HashMap::new(),
+            counters: Default::default(),
+            closed: false,
+        };
+        Self { registrar, capabilities, books: Mutex::new(books), epoch: AtomicU64::new(0) }
+    }
+
+    /// What the adapter is and can do.
+    #[inline]
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    /// `dat_pz_create`.
+    pub fn pz_create(&self) -> Result<Handle> {
+        let zone = self.registrar.create_zone().map_err(|no| no.error(DAT_RESOURCE_PROTECTION_DOMAIN))?;
+        let created = self.record(DCNT_IA_PZ_CREATE, |books| books.pzs.insert(|_| Pz { zone, users: 0 }));
+        created.inspect_err(|_| self.registrar.free_zone(zone))
+    }
+
+    /// `dat_pz_query`, which has only the IA to report.
+    pub fn pz_query(&self, pz: Handle) -> Result<()> {
+        self.books().pzs.get(pz).map(drop)
+    }
+
+    /// `dat_pz_free` (PZ-2).
+    pub fn pz_free(&self, pz: Handle) -> Result<()> {
+        let zone = self.record(DCNT_IA_PZ_FREE, |books| {
+            require(books.pzs.get(pz)?.users == 0, Error::InvalidState(DAT_INVALID_STATE_PZ_IN_USE))?;
+            Ok(books.pzs.remove(pz.index).zone)
+        })?;
+        self.registrar.free_zone(zone);
+        Ok(())
+    }
+
+    /// Frees everything, once the device is gone (IA-12).
+    pub fn close(&self) {
+        let mut books = self.books();
+        books.closed = true;
+        let (rmrs, lmrs, pzs) = (books.rmrs.take_all(), books.lmrs.take_all(), books.pzs.take_all());
+        drop(books);
+        rmrs.iter().for_each(|rmr| self.registrar.free_window(rmr.window));
+        lmrs.iter().for_each(|lmr| self.registrar.deregister(lmr.region.registration));
+        pzs.iter().for_each(|pz| self.registrar.free_zone(pz.zone));
+    }
+
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the books, unless the IA has been closed meanwhile, and counts a success.
+    fn record<R>(&self, counter: u32, change: impl FnOnce(&mut Books) -> Result<R>) -> Result<R> {
+        let mut books = self.books();
+        require(!books.closed, Kind::Ia.invalid())?;
+        let result = change(&mut books)?;
+        books.counters[counter as usize] += 1;
+        Ok(result)
+    }
+
+    /// Keeps a PZ from being freed until [`Memory::release_pz`].
+    pub(crate) fn hold_pz(&self, pz: Handle) -> Result<Zone> {
+        let mut books = self.books();
+        let pz = books.pzs.get_mut(pz)?;
+        pz.users += 1;
+        Ok(pz.zone)
+    }
+
+    pub(crate) fn release_pz(&self, pz: Handle) {
+        if let Ok(pz) = self.books().pzs.get_mut(pz) {
+            pz.users -= 1;
+        }
+    }
+
+    /// Runs `make`, whose result becomes a user of the PZ.
+    pub(crate) fn in_pz<R>(&self, pz: Handle, make: impl FnOnce(Zone) -> Result<R>) -> Result<R> {
+        make(self.hold_pz(pz)?).inspect_err(|_| self.release_pz(pz))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.books().pzs.len() == 0
+    }
+
+    #[inline]
+    pub(crate) fn epoch(&self) -> u64 {
+        // Pairs with the increment in `lmr_free`: who sees the new epoch sees the region dead.
+        self.epoch.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn move_counters_to(&self, totals: &mut [u64]) {
+        let counters = std::mem::take(&mut self.books().counters);
+        totals.iter_mut().zip(counters).for_each(|(total, count)| *total += count);
+    }
+}

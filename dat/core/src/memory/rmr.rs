@@ -1,0 +1,180 @@
+//! Remote memory regions: windows onto LMRs.
+
+use rudapl_abi::*;
+
+use super::Books;
+use crate::error::require;
+use crate::*;
+
+/// What `dat_rmr_query` reports. The last four are zero while it is unbound.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct RmrInfo {
+    pub pz: Handle,
+    pub scope: Scope,
+    pub triplet: DAT_LMR_TRIPLET,
+    pub privileges: DAT_MEM_PRIV_FLAGS,
+    pub rmr_context: u32,
+    pub va_type: DAT_VA_TYPE,
+}
+
+pub(super) struct Rmr {
+    pz: Handle,
+    scope: Scope,
+    pub window: Window,
+    bound: Option<Binding>,
+    /// Posted binds, by their keys; `None` unbinds.
+    pending: Vec<(u32, Option<Binding>)>,
+}
+
+#[derive(Clone, Copy)]
+struct Binding {
+    lmr: Handle,
+    triplet: DAT_LMR_TRIPLET,
+    access: Access,
+    zero_based: bool,
+    key: u32,
+}
+
+impl Books {
+    fn release(&mut self, binding: Option<Binding>) {
+        if let Some(binding) = binding {
+            self.lmrs[binding.lmr.index].windows -= 1;
+            self.by_remote_key.remove(&binding.key);
+        }
+    }
+}
+
+impl Memory {
+    /// `dat_rmr_create` and `dat_rmr_create_for_ep` (RMR-1).
+    pub fn rmr_create(&self, pz: Handle, scope: Scope) -> Result<Handle> {
+        self.in_pz(pz, |zone| {
+            let Capabilities { pz_windows, ep_windows, .. } = self.capabilities;
+            require(if scope == Scope::Pz { pz_windows } else { ep_windows }, Error::ModelNotSupported)?;
+            let window = self
+                .registrar
+                .create_window(zone, scope)
+                .map_err(|no| no.error(DAT_RESOURCE_MEMORY_REGION))?;
+            let rmr = Rmr { pz, scope, window, bound: None, pending: Vec::new() };
+            let created = self.record(DCNT_IA_RMR_CREATE, |books| books.rmrs.insert(|_| rmr));
+            created.inspect_err(|_| self.registrar.free_window(window))
+        })
+    }
+
+    /// `dat_rmr_query`.
+    pub fn rmr_query(&self, rmr: Handle) -> Result<RmrInfo> {
+        let books = self.books();
+        let &Rmr { pz, scope, bound, .. } = books.rmrs.get(rmr)?;
+        let zero_based = bound.is_some_and(|binding| binding.zero_based);
+        Ok(RmrInfo {
+            pz,
+            scope,
+            triplet: bound.map(|binding| binding.triplet).unwrap_or_default(),
+            privileges: bound.map_or(0, |binding| binding.access.bits()),
+            rmr_context: bound.map_or(0, |binding| binding.key),
+            va_type: if zero_based { DAT_VA_TYPE_ZB } else { DAT_VA_TYPE_VA },
+        })
+    }
+
+    /// `dat_rmr_free` (RMR-8). Returns the keys for [`Device::revoked`].
+    pub fn rmr_free(&self, handle: Handle) -> Result<Vec<u32>> {
+        let window = self.books().rmrs.get(handle)?.window;
+        let (pz, bindings) = self.record(DCNT_IA_RMR_FREE, |books| {
+            books.rmrs.get(handle)?;
+            let rmr = books.rmrs.remove(handle.index);
+            let bindings = rmr.pending.iter().filter_map(|(_, binding)| *binding).chain(rmr.bound);
+            Ok((rmr.pz, bindings.collect::<Vec<_>>()))
+        })?;
+        // A device refuses to deregister a region that still has a window.
+        self.registrar.free_window(window);
+        let mut books = self.books();
+        if !books.closed {
+            bindings.iter().for_each(|binding| books.release(Some(*binding)));
+        }
+        drop(books);
+        self.release_pz(pz);
+        Ok(bindings.iter().map(|binding| binding.key).collect())
+    }
+
+    /// Checks a bind on an endpoint of `pz` (RMR-5, RMR-6), and holds the LMR until [`Memory::finish_bind`].
+    pub(crate) fn begin_bind(
+        &self,
+        handle: Handle,
+        pz: Handle,
+        lmr: Handle,
+        triplet: DAT_LMR_TRIPLET,
+        privileges: DAT_MEM_PRIV_FLAGS,
+        va_type: DAT_VA_TYPE,
+    ) -> Result<Bind> {
+        let mut books = self.books();
+        let rmr = books.rmrs.get(handle)?;
+        let access = Access::from_bits(privileges).ok_or(Error::InvalidParameter(4))?;
+        let zero_based = self.is_zero_based(va_type, 5)?;
+        let foreign = Error::ProtectionViolation(DAT_NO_SUBTYPE);
+        require(rmr.pz == pz, foreign)?;
+        let mut range = Range { address: 0, length: triplet.segment_length.into(), access, zero_based };
+        let mut registration = None;
+        if range.length > 0 {
+            let region = &books.lmrs.get(lmr)?.region;
+            require(region.pz == pz, foreign)?;
+            let address = region.locate(triplet.virtual_address, triplet.segment_length);
+            range.address = address.ok_or(Error::InvalidParameter(3))?;
+            let writes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+            let writable = region.range.access.contains(Access::LOCAL_WRITE);
+            require(writable || !writes, Error::PrivilegesViolation(DAT_PRIVILEGES_RDMA_WRITE))?;
+            registration = Some(region.registration);
+        }
+        let window = rmr.window;
+        let key = self.registrar.next_key(window);
+        let binding = registration.map(|_| Binding { lmr, triplet, access, zero_based, key });
+        if binding.is_some() {
+            books.lmrs[lmr.index].windows += 1;
+            books.by_remote_key.insert(key, handle);
+        }
+        books.rmrs[handle.index].pending.push((key, binding));
+        Ok(Bind { window, key, region: registration, range })
+    }
+
+    pub(crate) fn finish_bind(&self, rmr: Handle, key: u32, succeeded: bool) {
+        let mut books = self.books();
+        let Ok(rmr) = books.rmrs.get_mut(rmr) else { return };
+        let Some(place) = rmr.pending.iter().position(|(pending, _)| *pending == key) else { return };
+        let (_, mut binding) = rmr.pending.remove(place);
+        if succeeded {
+            std::mem::swap(&mut rmr.bound, &mut binding);
+        }
+        books.release(binding);
+    }
+
+    /// A peer's Send has revoked this key (DTO-18).
+    #[cold]
+    pub(crate) fn invalidated(&self, key: u32) {
+        let mut books = self.books();
+        let Some(&rmr) = books.by_remote_key.get(&key) else { return };
+        let Ok(rmr) = books.rmrs.get_mut(rmr) else { return };
+        // A device may report the Recv before the bind that it undoes.
+        let pending = rmr.pending.iter_mut().map(|(_, binding)| binding);
+        let binding = pending.chain([&mut rmr.bound]).find_map(|slot| slot.take_if(|bound| bound.key == key));
+        books.release(binding);
+    }
+
+    /// The local segment behind the sink of a Read to an RMR (DTO-19).
+    pub(crate) fn sink(&self, sink: &DAT_RMR_TRIPLET) -> Result<DAT_LMR_TRIPLET> {
+        let books = self.books();
+        let unknown = Error::PrivilegesViolation(DAT_PRIVILEGES_WRITE);
+        let owner = *books.by_remote_key.get(&sink.rmr_context).ok_or(unknown)?;
+        let (mut virtual_address, segment_length) = (sink.virtual_address, sink.segment_length);
+        let mut lmr = owner;
+        if let Ok(rmr) = books.rmrs.get(owner) {
+            let mut bindings = rmr.pending.iter().filter_map(|(_, binding)| *binding).chain(rmr.bound);
+            let binding = bindings.find(|binding| binding.key == sink.rmr_context).ok_or(unknown)?;
+            let start = binding.triplet.virtual_address;
+            let offset = virtual_address.checked_sub(if binding.zero_based { 0 } else { start });
+            let room = u64::from(binding.triplet.segment_length).checked_sub(segment_length.into());
+            let offset = offset.filter(|&offset| Some(offset) <= room).ok_or(Error::InvalidParameter(2))?;
+            (lmr, virtual_address) = (binding.lmr, start + offset);
+        }
+        let lmr_context = books.lmrs.get(lmr).map_err(|_| unknown)?.region.registration.local_key;
+        Ok(DAT_LMR_TRIPLET { virtual_address, segment_length, lmr_context })
+    }
+}

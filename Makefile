@@ -1,13 +1,12 @@
 # Builds rudapl as an install tree in build/. `make help` lists the targets.
 
 PREFIX ?= /usr/local
-BUILD ?= build
+BUILD := build
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 
 # Tests build with assertions and without link-time optimisation; test-full tries what ships.
-PROFILE ?= $(if $(filter-out test-full test-dist,$(filter test test-%,$(MAKECMDGOALS))),quick,release)
-PROFILE := $(PROFILE)
+PROFILE := $(if $(filter-out test-full test-dist,$(filter test test-%,$(MAKECMDGOALS))),quick,release)
 TARGET_DIR := $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
@@ -15,12 +14,11 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 NEED := scripts/need
 
 # The verbs provider is built where rdma-core's headers are installed or can be.
-VERBS ?= $(shell command -v apt-get >/dev/null || $(NEED) --check libibverbs-dev librdmacm-dev && echo yes)
-VERBS := $(VERBS)
+VERBS := $(shell command -v apt-get >/dev/null || $(NEED) --check libibverbs-dev librdmacm-dev && echo yes)
 
 # The registry and the headers are always built. PARTS chooses among the rest.
 ALL_PARTS := soft $(if $(filter yes,$(VERBS)),verbs) compat12 cli suite
-PARTS ?= $(or $(filter soft verbs compat12 cli suite,$(MAKECMDGOALS)),$(ALL_PARTS))
+PARTS := $(or $(filter soft verbs compat12 cli suite,$(MAKECMDGOALS)),$(ALL_PARTS))
 
 registry.crate := rudapl-registry
 registry.files := lib/libdat2.so.2 lib/libdat2.so lib/pkgconfig/dat2.pc

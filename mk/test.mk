@@ -1,8 +1,9 @@
 # The tests. conformance/run.py explains the jobs; docs/testing.md has the whole picture.
 
 # DEVICE=NETDEV runs the verbs jobs on that RDMA interface instead of in the guest.
+DEVICE :=
 RUN = conformance/run.py --build $(BUILD) $(if $(DEVICE),--device $(DEVICE)) $(RUN_FLAGS)
-LINKS ?= shm tcp verbs
+LINKS := shm tcp verbs
 
 comma := ,
 # $(call on,SETUPS,A+B) gives the jobs that run A and B on each of the set-ups.

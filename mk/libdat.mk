@@ -13,4 +13,4 @@ $(BUILD)/lib/libdat2.so.2: $(TARGET_DIR)/librudapl_registry.a dat/registry/libda
 	@$(link-libdat)
 
 $(BUILD)/lib/libdat.so.1: $(TARGET_DIR)/librudapl_compat12.a dat/compat12/libdat.map $(BUILD)/profile
-	@$(link-libdat)
+	@$(link-libdat) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'

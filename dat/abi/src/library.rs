@@ -1,10 +1,10 @@
 //! Any vendor's libdat2, opened at run time.
 
 use std::error::Error;
-use std::ffi::{OsStr, c_char};
+use std::ffi::{OsStr, c_char, c_int};
 use std::fmt;
 
-use libloading::os::unix::{self as dl, RTLD_GLOBAL, RTLD_NOW};
+use libloading::os::unix::{self as dl, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 
 use crate::*;
 
@@ -29,6 +29,8 @@ macro_rules! library {
         pub struct Library {
             /// `dat_extension_op`, which is variadic and so cannot be a method.
             pub dat_extension_op: Option<unsafe extern "C" fn(DAT_HANDLE, DAT_EXTENDED_OP, ...) -> DAT_RETURN>,
+            /// `dats_get_ia_handle`, which only providers call.
+            pub dats_get_ia_handle: Option<unsafe extern "C" fn(DAT_IA_HANDLE, *mut DAT_IA_HANDLE) -> DAT_RETURN>,
             $($call: Option<unsafe extern "C" fn($($type),*) -> DAT_RETURN>,)*
         }
 
@@ -39,6 +41,7 @@ macro_rules! library {
                 unsafe {
                     Self {
                         dat_extension_op: library.get("dat_extension_op").ok().map(|symbol| *symbol),
+                        dats_get_ia_handle: library.get("dats_get_ia_handle").ok().map(|symbol| *symbol),
                         $($call: library.get(stringify!($call)).ok().map(|symbol| *symbol),)*
                     }
                 }
@@ -83,12 +86,21 @@ impl Library {
     ///
     /// It joins the global scope, where other vendors' providers look for their registry.
     pub fn open(name: impl AsRef<OsStr>) -> Result<Self, LoadError> {
+        Self::load(name.as_ref(), RTLD_GLOBAL)
+    }
+
+    /// Opens a library without adding its names to the global scope. rudapl's registry works so too.
+    pub fn open_local(name: impl AsRef<OsStr>) -> Result<Self, LoadError> {
+        Self::load(name.as_ref(), RTLD_LOCAL)
+    }
+
+    fn load(name: &OsStr, scope: c_int) -> Result<Self, LoadError> {
         // SAFETY: the initialisers of a DAT registry ask nothing of their caller.
-        let library = unsafe { dl::Library::open(Some(name.as_ref()), RTLD_NOW | RTLD_GLOBAL) }
+        let library = unsafe { dl::Library::open(Some(name), RTLD_NOW | scope) }
             .map_err(|error| LoadError(error.source().unwrap_or(&error).to_string()))?;
         let bound = Self::bind(&library);
         if bound.dat_ia_openv.is_none() {
-            return Err(LoadError(format!("{}: not a DAT library", name.as_ref().display())));
+            return Err(LoadError(format!("{}: not a DAT library", name.display())));
         }
         std::mem::forget(library);
         Ok(bound)

@@ -3,6 +3,8 @@
 /// Declares a C enum as an integer type with constants. `#[names(TABLE)]` adds a table of their names.
 ///
 /// A 64-bit mask, which C cannot make an enum, gives its type after a colon.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! c_enum {
     ($(#[doc = $doc:literal])* pub enum $name:ident: $repr:ty { $($constant:ident = $value:expr,)* }) => {
         $(#[doc = $doc])*
@@ -13,13 +15,13 @@ macro_rules! c_enum {
         )*
     };
     ($(#[doc = $doc:literal])* pub enum $name:ident $body:tt) => {
-        c_enum! { $(#[doc = $doc])* pub enum $name: u32 $body }
+        $crate::c_enum! { $(#[doc = $doc])* pub enum $name: u32 $body }
     };
     (
         $(#[doc = $doc:literal])* #[names($table:ident)]
         pub enum $name:ident { $($constant:ident = $value:expr,)* }
     ) => {
-        c_enum! { $(#[doc = $doc])* pub enum $name: u32 { $($constant = $value,)* } }
+        $crate::c_enum! { $(#[doc = $doc])* pub enum $name: u32 { $($constant = $value,)* } }
         #[doc = concat!("The names of the values of [`", stringify!($name), "`].")]
         pub const $table: $crate::names::Table =
             $crate::names::Table(&[$(($constant, concat!(stringify!($constant), "\0"))),*]);
@@ -27,6 +29,8 @@ macro_rules! c_enum {
 }
 
 /// Declares a C struct or union, for which all zeros must be a valid value.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! c_struct {
     ($(#[doc = $doc:literal])* pub $kind:ident $name:ident $body:tt) => {
         $(#[doc = $doc])*

@@ -14,3 +14,6 @@ $(BUILD)/lib/libdat2.so.2: $(TARGET_DIR)/librudapl_registry.a dat/registry/libda
 
 $(BUILD)/lib/libdat.so.1: $(TARGET_DIR)/librudapl_compat12.a dat/compat12/libdat.map $(BUILD)/profile
 	@$(link-libdat) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
+
+# The headers are tested as C++ too.
+CARGO_TEST_NEEDS += g++

@@ -17,3 +17,9 @@ $(BUILD)/lib/libdat.so.1: $(TARGET_DIR)/librudapl_compat12.a dat/compat12/libdat
 
 # The headers are tested as C++ too.
 CARGO_TEST_NEEDS += g++
+
+.PHONY: test-libdat
+test-cargo: test-libdat
+
+test-libdat: all ## C programs against libdat2.so.2 and libdat.so.1
+	dat/registry/tests/c/run $(BUILD)

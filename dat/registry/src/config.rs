@@ -152,3 +152,22 @@ fn variable(name: &str) -> Option<OsString> {
     }
     Some(value)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rudapl_means_verbs_only_where_a_port_is_active() {
+        let sysfs = tempfile::tempdir().unwrap();
+        let library = || built_in("auto", has_active_port(sysfs.path())).remove(0).library;
+        assert_eq!(library(), SOFT_LIBRARY);
+        for (port, state, expected) in [("1", "1: DOWN\n", SOFT_LIBRARY), ("2", "4: ACTIVE\n", VERBS_LIBRARY)]
+        {
+            let port = sysfs.path().join("mlx5_0/ports").join(port);
+            fs::create_dir_all(&port).unwrap();
+            fs::write(port.join("state"), state).unwrap();
+            assert_eq!(library(), expected);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The `rudapl` command.
+
+#[macro_use]
+mod output;
+
+mod address;
+mod bench;
+mod generate;
+mod install;
+mod run;
+mod size;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Run, inspect, diagnose and measure DAT (uDAPL) adapters
+///
+/// An IA (interface adapter) is a name that a DAT program opens. It is defined in dat.conf, or is one
+/// of the built-in names: rudapl-shm, rudapl-tcp, rudapl-soft, rudapl-verbs and rudapl.
+#[derive(Parser)]
+#[command(name = "rudapl", version, after_long_help = ENVIRONMENT)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const ENVIRONMENT: &str = "\
+Environment:
+  DAT_OVERRIDE  the dat.conf to read
+  RUDAPL_IA     the IA to open, whatever name is asked for
+  RUDAPL_IFACE  the interface of the built-in names
+  RUDAPL_LOG    error, warn, info, debug or trace: log to standard error";
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Args),
+    Bench(bench::Args),
+    /// Write the manual pages and shell completions under a share folder
+    #[command(hide = true)]
+    Generate {
+        folder: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(args) => run::main(args),
+        Command::Bench(args) => bench::main(&args),
+        Command::Generate { folder } => generate::main(&folder),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("rudapl: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,140 @@
+//! `rudapl run`.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, ensure};
+use clap::ValueHint;
+use rudapl_registry::{Config, Entry, SOFT_LIBRARY, config};
+
+use crate::{install, output};
+
+const INTEL_MPI_LIBRARY: &str = "librudapl-intel-mpi.so";
+
+/// Start an unmodified DAT program on rudapl
+///
+/// The program loads rudapl's libdat2.so.2 or libdat.so.1 in place of the system's, and its exit
+/// status is the command's.
+///
+/// Without --ia, the names in dat.conf keep their meaning. If none of them can work, because there is
+/// no dat.conf or no RDMA device, every name opens the built-in IA "rudapl".
+#[derive(clap::Args)]
+pub struct Args {
+    /// Open this IA, whatever name the program asks for
+    #[arg(long, value_name = "NAME", env = "RUDAPL_IA")]
+    ia: Option<String>,
+    /// Make Intel MPI 2018 or older use DAPL
+    ///
+    /// Sets I_MPI_FABRICS, I_MPI_FALLBACK and the provider variables, and preloads a library with a
+    /// strtok that tolerates an exhausted string. On the soft provider, which locks no memory, that
+    /// library also makes getrlimit report no limit on locked memory. The kernel's limit stays as it is.
+    #[arg(long)]
+    intel_mpi: bool,
+    /// Print the variables that would be set, as JSON, and start nothing
+    #[arg(long)]
+    json: bool,
+    /// The program and its arguments
+    #[arg(
+        value_name = "PROGRAM",
+        required_unless_present = "json",
+        trailing_var_arg = true,
+        value_hint = ValueHint::CommandWithArguments
+    )]
+    command: Vec<OsString>,
+}
+
+type Variables = BTreeMap<&'static str, OsString>;
+
+pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let variables = variables(&args)?;
+    let (false, Some((program, arguments))) = (args.json, args.command.split_first()) else {
+        let text: BTreeMap<_, _> =
+            variables.iter().map(|(name, value)| (name, value.to_string_lossy())).collect();
+        output::json(&text)?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let error = Command::new(program).args(arguments).envs(variables).exec();
+    eprintln!("rudapl: cannot start {}: {error}", program.display());
+    // As a shell does.
+    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+fn variables(args: &Args) -> anyhow::Result<Variables> {
+    install::library(install::REGISTRY)?;
+    let folder = install::library_folder()?;
+    ensure!(
+        !folder.to_string_lossy().contains([':', ';']),
+        "the dynamic linker cannot search {}; move rudapl to a path without ':' or ';'",
+        folder.display()
+    );
+    let mut variables = Variables::from([prepend("LD_LIBRARY_PATH", folder.as_os_str())]);
+
+    let name = args.ia.as_deref().filter(|name| !name.is_empty()).or_else(|| default_ia(config()));
+    let entry = name.map(find).transpose()?;
+    variables.extend(name.map(|name| ("RUDAPL_IA", name.into())));
+    if args.intel_mpi {
+        add_intel_mpi(&mut variables, entry)?;
+    }
+    Ok(variables)
+}
+
+fn default_ia(config: &Config) -> Option<&'static str> {
+    let Some(file) = &config.file else { return Some("rudapl") };
+    let has_device = fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some());
+    if !config.entries.is_empty() && (has_device || config.entries.iter().any(is_soft)) {
+        return None;
+    }
+    // RDMA must not turn into TCP unnoticed.
+    let reason =
+        if config.entries.is_empty() { "defines no IA" } else { "needs an RDMA device, and there is none" };
+    eprintln!("rudapl: {} {reason}; using the IA \"rudapl\" (--ia chooses another)", file.display());
+    Some("rudapl")
+}
+
+fn find(name: &str) -> anyhow::Result<&'static Entry> {
+    let mut entries = config().entries.iter().chain(&config().built_in);
+    entries.find(|entry| entry.name == name).with_context(|| {
+        let built_in: Vec<_> = config().built_in.iter().map(|entry| entry.name.as_str()).collect();
+        format!("no IA is named {name:?}; built in: {}; `rudapl info` lists the rest", built_in.join(", "))
+    })
+}
+
+fn is_soft(entry: &Entry) -> bool {
+    entry.library.ends_with(SOFT_LIBRARY)
+}
+
+fn add_intel_mpi(variables: &mut Variables, entry: Option<&Entry>) -> anyhow::Result<()> {
+    let path = install::library(INTEL_MPI_LIBRARY)?;
+    // A blank separates the entries of LD_PRELOAD, and cannot be escaped.
+    let has_blank = path.to_string_lossy().contains(' ');
+    variables
+        .extend([prepend("LD_PRELOAD", if has_blank { INTEL_MPI_LIBRARY.as_ref() } else { path.as_ref() })]);
+
+    // A job script's "shm:dapl" is a choice to respect.
+    if !env::var("I_MPI_FABRICS").is_ok_and(|fabrics| fabrics.ends_with("dapl")) {
+        variables.insert("I_MPI_FABRICS", "dapl".into());
+    }
+    variables.insert("I_MPI_FALLBACK", "0".into());
+    if let Some(entry) = entry {
+        variables.insert("I_MPI_DAPL_PROVIDER", (&entry.name).into());
+        variables.insert("I_MPI_DAPL_UD_PROVIDER", (&entry.name).into());
+    }
+    let locks_nothing = entry.map_or_else(|| config().entries.iter().all(is_soft), is_soft);
+    variables.insert("RUDAPL_FAKE_MEMLOCK", if locks_nothing { "1" } else { "0" }.into());
+    Ok(())
+}
+
+/// An empty element of a search path would mean the current folder.
+fn prepend(name: &'static str, first: &OsStr) -> (&'static str, OsString) {
+    let mut value = first.to_owned();
+    if let Some(rest) = env::var_os(name).filter(|rest| !rest.is_empty()) {
+        value.push(":");
+        value.push(rest);
+    }
+    (name, value)
+}

@@ -1,0 +1,1 @@
+"""rudapl beside UCX, libfabric and the bare mechanisms, measured alternately."""

@@ -1,0 +1,127 @@
+"""What is measured, beside what, and the ratio that rudapl aims for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench.programs import Crowd, Figures, Libfabric, Probe, Rig, Rudapl, Ucx
+
+Measure = Callable[[Rig], Figures]
+
+UNITS = {"median": "µs", "mean": "µs", "rate": "M/s", "bandwidth": "GB/s", "cpu": "% of a core"}
+HIGHER_IS_BETTER = {"rate", "bandwidth"}
+KIB, MIB = 1 << 10, 1 << 20
+
+
+@dataclass(frozen=True)
+class Peer:
+    """One comparison. `goal` bounds ours / theirs; with no `measure` it bounds our figure itself."""
+
+    name: str
+    measure: Measure | None
+    metric: str
+    goal: float | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One of our figures."""
+
+    title: str
+    ours: Measure
+    peers: tuple[Peer, ...]
+
+
+def _latency(link: str, options: str = "") -> Rudapl:
+    return Rudapl(link, f"--test=send-latency --size=8 {options}")
+
+
+def _stream(link: str, size: int, options: str = "") -> Rudapl:
+    return Rudapl(link, f"--test=send-stream --size={size} {options}")
+
+
+def _row(title: str, ours: Measure, *peers: Peer) -> Row:
+    return Row(title, ours, peers)
+
+
+ROWS = {
+    "shm-latency": _row(
+        "shm, 8 B Send, one way",
+        _latency("shm"),
+        Peer("UCX", Ucx("shm", "tag_lat", 8, 2_000_000), "median", 0.9),
+        Peer("libfabric", Libfabric("shm", "rdm", 1_000_000), "mean"),
+        Peer("bare ring", Probe("ring", 8, 2_000_000), "median"),
+    ),
+    "shm-rate": _row(
+        "shm, 8 B Send rate",
+        _stream("shm", 8),
+        Peer("UCX", Ucx("shm", "tag_bw", 8, 6_000_000), "rate", 1.2),
+    ),
+    "shm-64k": _row(
+        "shm, 64 KiB Send",
+        _stream("shm", 64 * KIB),
+        Peer("UCX", Ucx("shm", "tag_bw", 64 * KIB, 60_000), "bandwidth", 1.2),
+    ),
+    "shm-1m": _row(
+        "shm, 1 MiB Send",
+        _stream("shm", MIB),
+        Peer("UCX", Ucx("shm", "tag_bw", MIB, 6_000), "bandwidth", 1.2),
+    ),
+    "shm-1m-touched": _row(
+        "shm, 1 MiB Send, written and read",
+        _stream("shm", MIB, "--touch"),
+        Peer("bare process_vm_readv", Probe("cma-stream", MIB, 3_000), "bandwidth"),
+    ),
+    "shm-write": _row(
+        "shm, 8 B Write, target not calling",
+        Rudapl("shm", "--test=write-latency --size=8"),
+        Peer("bare process_vm_writev", Probe("cma", 8, 200_000), "median", 1.3),
+    ),
+    "tcp-latency": _row(
+        "TCP, 8 B Send, one way",
+        _latency("tcp"),
+        Peer("UCX", Ucx("tcp", "tag_lat", 8, 50_000), "median", 1.0),
+        Peer("libfabric", Libfabric("tcp", "msg", 50_000), "mean", 1.0),
+        Peer("bare socket", Probe("tcp", 8, 50_000), "median"),
+    ),
+    "tcp-rate": _row(
+        "TCP, 8 B Send rate",
+        _stream("tcp", 8),
+        Peer("UCX", Ucx("tcp", "tag_bw", 8, 100_000), "rate", 5.0),
+    ),
+    "tcp-1m": _row(
+        "TCP, 1 MiB Send",
+        _stream("tcp", MIB),
+        Peer("UCX", Ucx("tcp", "tag_bw", MIB, 2_000), "bandwidth", 1.0),
+    ),
+    "tcp-1m-touched": _row(
+        "TCP, 1 MiB Send, written and read",
+        _stream("tcp", MIB, "--touch"),
+        Peer("bare socket", Probe("tcp-stream", MIB, 2_000), "bandwidth"),
+    ),
+    **{
+        f"{link}-among-idle": _row(
+            f"{title}, 8 B Send, 1,000 idle connections",
+            _latency(link, "--idle=1000"),
+            Peer("none idle", _latency(link), "median", 1.2),
+        )
+        for link, title in [("shm", "shm"), ("tcp", "TCP")]
+    },
+    **{
+        f"{link}-idle": _row(
+            f"{title}, idle IA, 100 connections",
+            Rudapl(link, "--test=idle --idle=99", milliseconds=2000),
+            Peer("", None, "cpu", 0.1),
+        )
+        for link, title in [("shm", "shm"), ("tcp", "TCP")]
+    },
+    **{
+        f"{link}-crowded": _row(
+            f"{title}, 8 B Send, blocking, 4 on 2 cores",
+            Crowd(_latency(link, "--wait=block"), pairs=2),
+            Peer("2 on 2 cores", Crowd(_latency(link, "--wait=block"), pairs=1), "mean"),
+        )
+        for link, title in [("shm", "shm"), ("tcp", "TCP")]
+    },
+}

@@ -1,0 +1,19 @@
+# rudapl beside its peers. `make bench BENCH_FLAGS=--help` lists the rows and the options.
+
+BENCH = PYTHONPATH=conformance python3 -m bench --build $(BUILD)
+
+.PHONY: bench bench-rig test-bench
+
+$(BUILD)/bench/probe: conformance/bench/probe.c
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -O3 $(C_WARNINGS) -o $@ $<
+
+bench-rig:
+	@$(NEED) ucx-utils libfabric-bin iproute2 python3
+	@$(MAKE) --no-print-directory PROFILE=$(PROFILE) soft cli $(BUILD)/bench/probe
+
+bench: bench-rig ## measure beside UCX and libfabric; ROWS=shm-latency picks rows
+	@$(BENCH) $(BENCH_FLAGS) $(ROWS)
+
+test-bench: bench-rig ## every row of the benchmark runs, too briefly to mean anything
+	$(BENCH) --pairs 1 --scale 0.0001 $(ROWS)

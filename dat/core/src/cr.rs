@@ -137,9 +137,11 @@ impl<T: Transport> Device<T> {
             data.len() <= self.host.memory.capabilities().max_reject_data as usize,
             Error::InvalidParameter(2),
         )?;
+        // CR-2: the reply may lie in the CR.
+        let data = data.to_vec();
         let request = self.host.discard_cr(cr.index);
         self.host.count(DCNT_IA_SP_CR_REJECTED);
-        self.drive(|transport, host| transport.reject(host, request, Some(data)));
+        self.drive(|transport, host| transport.reject(host, request, Some(&data)));
         Ok(())
     }
 

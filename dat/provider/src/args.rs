@@ -1,0 +1,325 @@
+//! The arguments of C calls. Every pointer that a consumer passes is read or written here.
+//!
+//! These types are made only by [`FromC::from_c`], whose caller vouches for the pointer, so using them is safe.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::net::SocketAddr;
+use std::ptr::NonNull;
+
+use rudapl_abi::*;
+use rudapl_core::{Agent, Device, Error, Handle, Kind, Memory, Result};
+
+use crate::Adapter;
+use crate::handles::{Slot, kind_of, to_c};
+use crate::shell::Shell;
+
+/// What an entry point makes of an argument of C type `C`.
+pub trait FromC<C> {
+    /// # Safety
+    /// A pointer is null, or as DAT describes it for the length of the call.
+    unsafe fn from_c(value: C) -> Self;
+}
+
+macro_rules! conversions {
+    ($($c:ty => $rust:ty: |$value:ident| $convert:expr;)*) => {$(
+        impl FromC<$c> for $rust {
+            #[inline(always)]
+            unsafe fn from_c($value: $c) -> Self {
+                $convert
+            }
+        }
+    )*};
+}
+
+conversions! {
+    i32 => i32: |value| value;
+    u32 => u32: |value| value;
+    u64 => u64: |value| value;
+    DAT_OS_WAIT_PROXY_AGENT => DAT_OS_WAIT_PROXY_AGENT: |value| value;
+    // SAFETY: it is a union of three 64-bit values.
+    DAT_CONTEXT => u64: |value| unsafe { value.as_64 };
+    // SAFETY: it is a union of pointers, and this member is the largest.
+    DAT_REGION_DESCRIPTION => DAT_SHARED_MEMORY: |value| unsafe { value.for_shared_memory };
+    *mut c_void => Raw: |value| Raw(value);
+    *mut c_void => In<u8>: |value| In(value.cast());
+    *mut c_void => VaList: |value| VaList(value);
+}
+
+impl<T> FromC<*const T> for In<T> {
+    #[inline(always)]
+    unsafe fn from_c(value: *const T) -> Self {
+        Self(value)
+    }
+}
+
+impl<T> FromC<*mut T> for In<T> {
+    #[inline(always)]
+    unsafe fn from_c(value: *mut T) -> Self {
+        Self(value)
+    }
+}
+
+impl<T> FromC<*mut T> for Out<T> {
+    #[inline(always)]
+    unsafe fn from_c(value: *mut T) -> Self {
+        Self(value)
+    }
+}
+
+/// A handle, not yet checked.
+#[derive(Clone, Copy)]
+pub struct Raw(pub DAT_HANDLE);
+
+impl Raw {
+    /// No table has this, so core refuses it with the right subtype.
+    const BAD: Handle = Handle { serial: u32::MAX, index: u32::MAX };
+
+    /// For core to check. Null stays null.
+    #[inline(always)]
+    pub fn handle(self) -> Handle {
+        if self.0.is_null() { Handle::NULL } else { Slot::at(self.0).and_then(Slot::handle).unwrap_or(Self::BAD) }
+    }
+
+    pub fn optional(self) -> Option<Handle> {
+        self.handle().get()
+    }
+
+    /// A live object of any kind, and its slot.
+    pub fn slot(self) -> Result<(&'static Slot, Handle)> {
+        let slot = Slot::at(self.0).and_then(|slot| Some((slot, slot.handle()?)));
+        slot.ok_or(Error::InvalidHandle(DAT_INVALID_HANDLE1))
+    }
+
+    #[inline(always)]
+    pub fn shell<T: Adapter>(self, kind: Kind) -> Result<(&'static Shell<T>, Handle)> {
+        let found = Slot::at(self.0).and_then(Shell::of);
+        found.filter(|(_, handle)| kind_of(*handle) == kind as u32).ok_or(kind.invalid())
+    }
+
+    /// Runs a call on the object's device, under its lock.
+    #[inline(always)]
+    pub fn device<T: Adapter, R>(self, kind: Kind, call: impl FnOnce(&mut Device<T>, Handle) -> Result<R>) -> Result<R> {
+        let (shell, handle) = self.shell::<T>(kind)?;
+        let result = shell.with(
+            #[inline(always)]
+            |state| match kind == Kind::Ia && state.device.ia() != handle {
+                true => Err(kind.invalid()),
+                false => call(&mut state.device, handle),
+            },
+        );
+        result.unwrap_or(Err(kind.invalid()))
+    }
+
+    /// Runs a call on the memory of the object's IA.
+    pub fn memory<T: Adapter, R>(self, kind: Kind, call: impl FnOnce(&Memory, Handle) -> Result<R>) -> Result<R> {
+        let (shell, handle) = self.shell::<T>(kind)?;
+        let (_, memory) = shell.memory().filter(|(ia, _)| kind != Kind::Ia || *ia == handle).ok_or(kind.invalid())?;
+        call(&memory, handle)
+    }
+
+    /// The consumer's handle of the object's IA.
+    pub fn ia<T: Adapter>(self) -> DAT_IA_HANDLE {
+        let public = || {
+            let slot = Slot::at(self.0)?;
+            let (ia, _) = Shell::<T>::of(slot)?.0.memory()?;
+            Some(slot.registration()?.public_handle(ia))
+        };
+        public().unwrap_or_default()
+    }
+}
+
+/// A pointer that the call reads.
+pub struct In<T>(*const T);
+
+impl<T> In<T> {
+    #[inline(always)]
+    pub fn optional(&self) -> Option<&T> {
+        // SAFETY: the promise of `from_c`.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn required(&self, argument: u32) -> Result<&T> {
+        self.optional().ok_or(Error::InvalidParameter(argument))
+    }
+
+    /// An array whose length is argument number `argument`, just before the pointer (DTO-4, CR-8).
+    #[inline(always)]
+    pub fn slice(&self, count: DAT_COUNT, argument: u32) -> Result<&[T]> {
+        match usize::try_from(count) {
+            Ok(0) => Ok(&[]),
+            Ok(_) if self.0.is_null() => Err(Error::InvalidParameter(argument + 1)),
+            // SAFETY: the promise of `from_c`. Core checks the count before it reads the array.
+            Ok(count) => Ok(unsafe { std::slice::from_raw_parts(self.0, count) }),
+            Err(_) => Err(Error::InvalidParameter(argument)),
+        }
+    }
+}
+
+impl In<c_char> {
+    pub fn string(&self) -> Option<&CStr> {
+        // SAFETY: the promise of `from_c`.
+        self.optional().map(|_| unsafe { CStr::from_ptr(self.0) })
+    }
+}
+
+impl In<DAT_SOCK_ADDR> {
+    /// An address that is argument number `argument`.
+    pub fn address(&self, argument: u32) -> Result<SocketAddr> {
+        if self.0.is_null() {
+            return Err(Error::InvalidParameter(argument));
+        }
+        // SAFETY: the promise of `from_c`.
+        let address = unsafe { crate::net::read_address(self.0.cast()) };
+        address.ok_or(Error::InvalidAddress(DAT_INVALID_ADDRESS_UNSUPPORTED))
+    }
+}
+
+/// Calls `each` with the name and value of every provider-specific attribute, until it says no.
+///
+/// Returns whether all were well-formed and accepted.
+pub fn all_named(attr: &DAT_EP_ATTR, mut each: impl FnMut(&[u8], &[u8]) -> bool) -> bool {
+    // A `DAT_EP_ATTR` with a list in it comes only from behind an `In`, whose promise covers the list.
+    let list = In(attr.ep_provider_specific.cast_const());
+    list.slice(attr.ep_provider_specific_count, 0).is_ok_and(|list| {
+        list.iter().all(|named| match (In(named.name).string(), In(named.value).string()) {
+            (Some(name), value) => each(name.to_bytes(), value.unwrap_or_default().to_bytes()),
+            (None, _) => true,
+        })
+    })
+}
+
+/// A pointer that the call writes.
+pub struct Out<T>(*mut T);
+
+/// An [`Out`] that is not null.
+pub struct Place<T>(NonNull<T>);
+
+impl<T> Out<T> {
+    pub fn none() -> Self {
+        Self(std::ptr::null_mut())
+    }
+
+    #[inline(always)]
+    pub fn required(&self, argument: u32) -> Result<Place<T>> {
+        NonNull::new(self.0).map(Place).ok_or(Error::InvalidParameter(argument))
+    }
+
+    /// Stores the value unless the pointer is null.
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        if let Some(place) = NonNull::new(self.0) {
+            Place(place).set(value);
+        }
+    }
+
+    /// Stores into an array that the consumer has made long enough.
+    pub fn set_all(&self, values: impl IntoIterator<Item = T>) {
+        values.into_iter().enumerate().for_each(|(index, value)| Out(self.0.wrapping_add(index)).set(value));
+    }
+}
+
+impl<T> Place<T> {
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        // SAFETY: the promise of `from_c`.
+        unsafe { self.0.write(value) }
+    }
+
+    /// What the consumer put there, for an argument that goes both ways.
+    pub fn get(&self) -> T
+    where
+        T: Copy,
+    {
+        // SAFETY: the promise of `from_c`.
+        unsafe { self.0.read() }
+    }
+}
+
+impl Place<DAT_EVENT> {
+    /// Stores the part of an event that every kind has, and the extension data if there is any.
+    #[inline(always)]
+    pub fn set_event(
+        &self,
+        number: DAT_EVENT_NUMBER,
+        evd: DAT_EVD_HANDLE,
+        data: DAT_EVENT_DATA,
+        extension: Option<DAT_IB_EXTENSION_EVENT_DATA>,
+    ) {
+        const { assert!(size_of::<DAT_IB_EXTENSION_EVENT_DATA>() <= size_of::<[u64; 8]>()) };
+        let event = self.0.as_ptr();
+        // SAFETY: the promise of `from_c`, and the assertion.
+        unsafe {
+            ((*event).event_number, (*event).evd_handle, (*event).event_data) = (number, evd, data);
+            (*event).event_extension_data = [0; 8];
+            if let Some(extension) = extension {
+                (&raw mut (*event).event_extension_data).cast::<DAT_IB_EXTENSION_EVENT_DATA>().write(extension);
+            }
+        }
+    }
+}
+
+/// An agent as the consumer gave it.
+pub fn agent_to_c(agent: Agent) -> DAT_OS_WAIT_PROXY_AGENT {
+    let function = std::ptr::with_exposed_provenance(agent.function);
+    DAT_OS_WAIT_PROXY_AGENT {
+        instance_data: std::ptr::with_exposed_provenance_mut(agent.data),
+        // SAFETY: core hands back the address of the consumer's function unchanged.
+        proxy_agent_func: unsafe { std::mem::transmute::<*const (), DAT_AGENT_FUNC>(function) },
+    }
+}
+
+pub fn call_agent(agent: Agent, evd: Handle) {
+    if let DAT_OS_WAIT_PROXY_AGENT { instance_data, proxy_agent_func: Some(function) } = agent_to_c(agent) {
+        // SAFETY: the consumer installed it to be called so.
+        unsafe { function(instance_data, to_c(evd)) }
+    }
+}
+
+/// The pointer of a software event (EVD-22).
+pub fn software_pointer(event: &DAT_EVENT) -> usize {
+    // SAFETY: every member of the union starts with a pointer.
+    unsafe { event.event_data.software_event_data.pointer }.expose_provenance()
+}
+
+/// The rest of the arguments of `dat_extension_op`. They must be taken as its operation defines them.
+pub struct VaList(*mut c_void);
+
+unsafe extern "C" {
+    fn rudapl_va_u32(list: *mut c_void) -> u32;
+    fn rudapl_va_u64(list: *mut c_void) -> u64;
+}
+
+impl VaList {
+    pub fn int(&mut self) -> u32 {
+        // SAFETY: the promise of `from_c`.
+        unsafe { rudapl_va_u32(self.0) }
+    }
+
+    /// A 64-bit integer or a cookie.
+    pub fn long(&mut self) -> u64 {
+        // SAFETY: the promise of `from_c`.
+        unsafe { rudapl_va_u64(self.0) }
+    }
+
+    fn pointer<T>(&mut self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.long() as usize)
+    }
+
+    pub fn handle(&mut self) -> Raw {
+        Raw(self.pointer())
+    }
+
+    pub fn input<T>(&mut self) -> In<T> {
+        In(self.pointer())
+    }
+
+    pub fn output<T>(&mut self) -> Out<T> {
+        Out(self.pointer())
+    }
+
+    /// Open-for-query passes the IA's name where a handle belongs.
+    pub fn name_in_place_of(&self, handle: Raw) -> In<c_char> {
+        In(handle.0.cast())
+    }
+}

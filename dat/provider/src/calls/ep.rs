@@ -1,0 +1,178 @@
+//! Endpoints and their connections.
+
+use std::time::Instant;
+
+use super::ia::give_back;
+use super::*;
+use crate::args::all_named;
+use crate::shell::Shell;
+
+/// Copies the fields that `DAT_EP_ATTR` and [`EpAttr`] share.
+macro_rules! same_fields {
+    ($from:ident => $to:ident { $($more:tt)* }) => {
+        same_fields!($from => $to { $($more)* } service_type max_message_size max_rdma_size qos recv_completion_flags
+            request_completion_flags max_recv_dtos max_request_dtos max_recv_iov max_request_iov max_rdma_read_in
+            max_rdma_read_out srq_soft_hw max_rdma_read_iov max_rdma_write_iov)
+    };
+    ($from:ident => $to:ident { $($more:tt)* } $($field:ident)+) => {
+        $to { $($field: $from.$field,)+ $($more)* ..Default::default() }
+    };
+}
+
+fn read_attr(given: &DAT_EP_ATTR, with_named: bool, argument: u32) -> Result<EpAttr> {
+    let mut attr = same_fields!(given => EpAttr {});
+    if with_named && !all_named(given, |name, value| attr.set_named(name, value)) {
+        log::error!("the EP's provider-specific attributes have a bad count, list or value");
+        return Err(Error::InvalidParameter(argument));
+    }
+    Ok(attr)
+}
+
+/// Runs a call that gives an endpoint of `owner`'s IA a connection EVD, which may be another IA's.
+fn with_connect_evd<T: Adapter>(owner: Raw, kind: Kind, evd: Raw, call: impl FnOnce(EvdRef) -> Result<()>) -> Result<()> {
+    let (own, _) = owner.shell::<T>(kind)?;
+    let evd = match evd.optional() {
+        None => EvdRef::None,
+        Some(handle) if Shell::<T>::owning(handle).is_none_or(|shell| std::ptr::eq(shell, own)) => EvdRef::Local(handle),
+        Some(_) => {
+            let lend = |device: &mut Device<T>, evd| device.evd_lend(evd, DAT_EVD_CONNECTION_FLAG, DAT_INVALID_HANDLE_EVD_CONN);
+            evd.device(Kind::Evd, lend)?
+        }
+    };
+    call(evd).inspect_err(|_| give_back::<T>(evd))
+}
+
+fn create_ep<T: Adapter>(ia: Raw, links: EpLinks, connect_evd: Raw, attr: In<DAT_EP_ATTR>, ep: Out<DAT_EP_HANDLE>) -> Result<()> {
+    let argument = if links.srq == Handle::NULL { 6 } else { 7 };
+    with_connect_evd::<T>(ia, Kind::Ia, connect_evd, |connect_evd| {
+        let attr = attr.optional().map(|attr| read_attr(attr, true, argument)).transpose()?;
+        create::<T>(ia, ep, argument + 1, |device| device.ep_create(EpLinks { connect_evd, ..links }, attr))
+    })
+}
+
+fn links(pz: Raw, recv_evd: Raw, request_evd: Raw) -> EpLinks {
+    EpLinks { pz: pz.handle(), recv_evd: recv_evd.handle(), request_evd: request_evd.handle(), ..Default::default() }
+}
+
+pub fn dat_ep_create<T: Adapter>(
+    ia: Raw,
+    pz: Raw,
+    recv_evd: Raw,
+    request_evd: Raw,
+    connect_evd: Raw,
+    attr: In<DAT_EP_ATTR>,
+    ep: Out<DAT_EP_HANDLE>,
+) -> Result<()> {
+    create_ep::<T>(ia, links(pz, recv_evd, request_evd), connect_evd, attr, ep)
+}
+
+pub fn dat_ep_create_with_srq<T: Adapter>(
+    ia: Raw,
+    pz: Raw,
+    recv_evd: Raw,
+    request_evd: Raw,
+    connect_evd: Raw,
+    srq: Raw,
+    attr: In<DAT_EP_ATTR>,
+    ep: Out<DAT_EP_HANDLE>,
+) -> Result<()> {
+    let srq = srq.optional().ok_or(Kind::Srq.invalid())?;
+    create_ep::<T>(ia, EpLinks { srq, ..links(pz, recv_evd, request_evd) }, connect_evd, attr, ep)
+}
+
+pub fn dat_ep_free<T: Adapter>(ep: Raw) -> Result<()> {
+    ep.device::<T, _>(Kind::Ep, Device::ep_free)
+}
+
+pub fn dat_ep_reset<T: Adapter>(ep: Raw) -> Result<()> {
+    ep.device::<T, _>(Kind::Ep, Device::ep_reset)
+}
+
+pub fn dat_ep_query<T: Adapter>(ep: Raw, mask: u64, out: Out<DAT_EP_PARAM>) -> Result<()> {
+    let (info, comm) = ep.device::<T, _>(Kind::Ep, |device, ep| Ok((device.ep_query(ep)?, sp::comm(device))))?;
+    let (attr, links) = (info.attr, info.links);
+    let (ep_provider_specific_count, ep_provider_specific) = attributes::of_ep(&attr);
+    let param = DAT_EP_PARAM {
+        ia_handle: ep.ia::<T>(),
+        ep_state: info.state as DAT_EP_STATE,
+        comm: *comm,
+        local_ia_address_ptr: pointer(info.local_address),
+        local_port_qual: info.local_qual,
+        remote_ia_address_ptr: pointer(info.remote_address),
+        remote_port_qual: info.remote_qual,
+        pz_handle: to_c(links.pz),
+        recv_evd_handle: to_c(links.recv_evd),
+        request_evd_handle: to_c(links.request_evd),
+        connect_evd_handle: to_c(links.connect_evd.handle()),
+        srq_handle: to_c(links.srq),
+        ep_attr: same_fields!(attr => DAT_EP_ATTR { ep_provider_specific_count, ep_provider_specific, }),
+    };
+    answer(mask, DAT_EP_FIELD_ALL, out, param)
+}
+
+pub fn dat_ep_modify<T: Adapter>(ep: Raw, mask: u64, param: In<DAT_EP_PARAM>) -> Result<()> {
+    ep.shell::<T>(Kind::Ep)?;
+    let param = param.required(3)?;
+    let attr = read_attr(&param.ep_attr, EpChange::selects_named(mask), 3)?;
+    let links = links(Raw(param.pz_handle), Raw(param.recv_evd_handle), Raw(param.request_evd_handle));
+    let evd = if mask & DAT_EP_FIELD_CONNECT_EVD_HANDLE != 0 { param.connect_evd_handle } else { std::ptr::null_mut() };
+    with_connect_evd::<T>(ep, Kind::Ep, Raw(evd), |connect_evd| {
+        let change = EpChange { links: EpLinks { connect_evd, ..links }, attr };
+        ep.device::<T, _>(Kind::Ep, |device, ep| device.ep_modify(ep, mask, &change))
+    })
+}
+
+pub fn dat_ep_get_status<T: Adapter>(
+    ep: Raw,
+    state: Out<DAT_EP_STATE>,
+    recv_idle: Out<DAT_BOOLEAN>,
+    request_idle: Out<DAT_BOOLEAN>,
+) -> Result<()> {
+    let info = ep.device::<T, _>(Kind::Ep, Device::ep_query)?;
+    state.set(info.state as DAT_EP_STATE);
+    recv_idle.set(boolean(info.recv_idle));
+    request_idle.set(boolean(info.request_idle));
+    Ok(())
+}
+
+pub fn dat_ep_connect<T: Adapter>(
+    ep: Raw,
+    to: In<DAT_SOCK_ADDR>,
+    qualifier: DAT_CONN_QUAL,
+    timeout: DAT_TIMEOUT,
+    size: DAT_COUNT,
+    data: In<u8>,
+    qos: DAT_QOS,
+    flags: DAT_CONNECT_FLAGS,
+) -> Result<()> {
+    ep.device::<T, _>(Kind::Ep, |device, ep| {
+        device.ep_connect(ep, to.address(2)?, qualifier, timeout, data.slice(size, 5)?, qos, flags, Instant::now())
+    })
+}
+
+pub fn dat_ep_common_connect<T: Adapter>(ep: Raw, to: In<DAT_SOCK_ADDR>, timeout: DAT_TIMEOUT, size: DAT_COUNT, data: In<u8>) -> Result<()> {
+    ep.device::<T, _>(Kind::Ep, |device, ep| {
+        device.ep_common_connect(ep, to.address(2)?, timeout, data.slice(size, 4)?, Instant::now())
+    })
+}
+
+pub fn dat_ep_dup_connect<T: Adapter>(ep: Raw, model: Raw, timeout: DAT_TIMEOUT, size: DAT_COUNT, data: In<u8>, qos: DAT_QOS) -> Result<()> {
+    ep.device::<T, _>(Kind::Ep, |device, ep| {
+        device.ep_dup_connect(ep, model.handle(), timeout, data.slice(size, 4)?, qos, Instant::now())
+    })
+}
+
+pub fn dat_ep_disconnect<T: Adapter>(ep: Raw, flags: DAT_CLOSE_FLAGS) -> Result<()> {
+    ep.device::<T, _>(Kind::Ep, |device, ep| device.ep_disconnect(ep, flags))
+}
+
+pub fn dat_ep_recv_query<T: Adapter>(ep: Raw, allocated: Out<DAT_COUNT>, span: Out<DAT_COUNT>) -> Result<()> {
+    let held = count_if_known(ep.device::<T, _>(Kind::Ep, |device, ep| device.ep_recv_query(ep))?);
+    allocated.set(held);
+    span.set(held);
+    Ok(())
+}
+
+pub fn dat_ep_set_watermark<T: Adapter>(ep: Raw, soft: DAT_COUNT, hard: DAT_COUNT) -> Result<()> {
+    ep.device::<T, _>(Kind::Ep, |device, ep| device.ep_set_watermark(ep, soft, hard))
+}

@@ -1,0 +1,87 @@
+//! EVDs.
+
+use super::*;
+use crate::args::software_pointer;
+use crate::wait::wait;
+
+pub fn dat_evd_create<T: Adapter>(ia: Raw, qlen: DAT_COUNT, cno: Raw, flags: u32, evd: Out<DAT_EVD_HANDLE>) -> Result<()> {
+    create::<T>(ia, evd, 5, |device| device.evd_create(qlen, cno.optional(), flags))
+}
+
+pub fn dat_evd_free<T: Adapter>(evd: Raw) -> Result<()> {
+    evd.device::<T, _>(Kind::Evd, Device::evd_free)
+}
+
+pub fn dat_evd_query<T: Adapter>(evd: Raw, mask: u32, out: Out<DAT_EVD_PARAM>) -> Result<()> {
+    let info = evd.device::<T, _>(Kind::Evd, |device, evd| device.evd_query(evd))?;
+    let param = DAT_EVD_PARAM {
+        ia_handle: evd.ia::<T>(),
+        evd_qlen: count(info.qlen),
+        evd_state: info.state,
+        cno_handle: to_c(info.cno),
+        evd_flags: info.flags,
+    };
+    answer(mask, DAT_EVD_FIELD_ALL, out, param)
+}
+
+pub fn dat_evd_modify_cno<T: Adapter>(evd: Raw, cno: Raw) -> Result<()> {
+    evd.device::<T, _>(Kind::Evd, |device, evd| device.evd_modify_cno(evd, cno.optional()))
+}
+
+pub fn dat_evd_enable<T: Adapter>(evd: Raw) -> Result<()> {
+    evd.device::<T, _>(Kind::Evd, |device, evd| device.evd_set_enabled(evd, true))
+}
+
+pub fn dat_evd_disable<T: Adapter>(evd: Raw) -> Result<()> {
+    evd.device::<T, _>(Kind::Evd, |device, evd| device.evd_set_enabled(evd, false))
+}
+
+pub fn dat_evd_set_unwaitable<T: Adapter>(evd: Raw) -> Result<()> {
+    evd.device::<T, _>(Kind::Evd, |device, evd| device.evd_set_waitable(evd, false))
+}
+
+pub fn dat_evd_clear_unwaitable<T: Adapter>(evd: Raw) -> Result<()> {
+    evd.device::<T, _>(Kind::Evd, |device, evd| device.evd_set_waitable(evd, true))
+}
+
+pub fn dat_evd_resize<T: Adapter>(evd: Raw, qlen: DAT_COUNT) -> Result<()> {
+    evd.device::<T, _>(Kind::Evd, |device, evd| device.evd_resize(evd, qlen))
+}
+
+pub fn dat_evd_post_se<T: Adapter>(evd: Raw, event: In<DAT_EVENT>) -> Result<()> {
+    evd.device::<T, _>(Kind::Evd, |device, evd| {
+        let event = event.required(2)?;
+        device.evd_post_se(evd, event.event_number, software_pointer(event))
+    })
+}
+
+#[inline(always)]
+pub fn dat_evd_dequeue<T: Adapter>(evd: Raw, out: Out<DAT_EVENT>) -> Result<()> {
+    let (place, event) = evd.device::<T, _>(
+        Kind::Evd,
+        #[inline(always)]
+        |device, evd| Ok((out.required(2)?, device.evd_dequeue(evd)?)),
+    )?;
+    event::write(&place, evd.0, event);
+    Ok(())
+}
+
+pub fn dat_evd_wait<T: Adapter>(
+    evd: Raw,
+    timeout: DAT_TIMEOUT,
+    threshold: DAT_COUNT,
+    out: Out<DAT_EVENT>,
+    nmore: Out<DAT_COUNT>,
+) -> Result<()> {
+    let (shell, handle) = evd.shell::<T>(Kind::Evd)?;
+    let (place, _) = (out.required(4)?, nmore.required(5)?);
+    let (ia, ready) = evd.device::<T, _>(Kind::Evd, |device, evd| {
+        device.evd_wait_begin(evd, threshold)?;
+        Ok((device.ia(), device.evd_wait_end(evd, None)))
+    })?;
+    let waited = ready.or_else(|| wait(shell, ia, handle, timeout, |device, stop| device.evd_wait_end(handle, stop)));
+    let (result, left) = waited.unwrap_or((Err(Error::Abort), 0));
+    nmore.set(count(left));
+    event::write(&place, evd.0, result?);
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! `dat_extension_op`: the IB extensions and our own.
+
+use super::*;
+use crate::args::VaList;
+use crate::shell::Shell;
+
+pub fn dat_extension_op<T: Adapter>(handle: Raw, op: DAT_EXTENDED_OP, mut rest: VaList) -> Result<()> {
+    let rest = &mut rest;
+    match op {
+        DAT_RUDAPL_SRQ_EP_QUERY_OP => return srq_ep_query::<T>(handle, rest),
+        DAT_RUDAPL_SRQ_FAIL_OP => return handle.device::<T, _>(Kind::Srq, Device::srq_fail),
+        _ => {}
+    }
+    match op as DAT_IB_OP {
+        DAT_IB_FETCH_AND_ADD_OP => atomic::<T>(handle, rest.long(), None, rest),
+        DAT_IB_CMP_AND_SWAP_OP => atomic::<T>(handle, rest.long(), Some(rest.long()), rest),
+        DAT_IB_RDMA_WRITE_IMMED_OP => write_immediate::<T>(handle, rest),
+        DAT_IB_UD_SEND_OP => send_datagram::<T>(handle, rest),
+        DAT_IB_UD_CM_FREE_OP => handle.device::<T, _>(Kind::Ep, |device, ep| device.ud_cm_free(ep, rest.long())),
+        DAT_IB_UD_AH_FREE_OP => handle.device::<T, _>(Kind::Ep, |device, ep| device.ud_ah_free(ep, destination(rest, 3)?.route)),
+        DAT_IB_QUERY_COUNTERS_OP => {
+            let (counter, out) = (rest.int() as i32, rest.output::<u64>());
+            handle.slot()?;
+            out.required(4)?;
+            out.set_all(counters::<T>(handle, counter, rest.int() != 0)?);
+            Ok(())
+        }
+        DAT_IB_PRINT_COUNTERS_OP => print_counters::<T>(handle, rest.int() as i32, rest.int() != 0),
+        // They always run.
+        DAT_IB_START_COUNTERS_OP | DAT_IB_STOP_COUNTERS_OP => handle.slot().map(drop),
+        DAT_IB_OPEN_QUERY_OP => open_query::<T>(handle, rest),
+        DAT_IB_CLOSE_QUERY_OP => dat_ia_close::<T>(handle, DAT_CLOSE_ABRUPT_FLAG),
+        _ => handle.slot().and(Err(Error::ModelNotSupported)),
+    }
+}
+
+fn srq_ep_query<T: Adapter>(srq: Raw, rest: &mut VaList) -> Result<()> {
+    let ep = rest.handle();
+    let info = srq.device::<T, _>(Kind::Srq, |device, srq| device.srq_ep_query(srq, ep.handle()))?;
+    for value in [count_if_known(info.held), count_if_known(info.held), count(info.queued)] {
+        rest.output().set(value);
+    }
+    Ok(())
+}
+
+fn atomic<T: Adapter>(ep: Raw, operand: u64, swap: Option<u64>, rest: &mut VaList) -> Result<()> {
+    let (local, cookie, target, flags) = (rest.input(), rest.long(), rest.input(), rest.int());
+    ep.device::<T, _>(Kind::Ep, |device, ep| {
+        let dto = Dto { segments: std::slice::from_ref(local.required(4)?), cookie, flags };
+        device.post_atomic(ep, dto, target.required(6)?, operand, swap)
+    })
+}
+
+fn write_immediate<T: Adapter>(ep: Raw, rest: &mut VaList) -> Result<()> {
+    let (length, segments, cookie) = (rest.int() as DAT_COUNT, rest.input(), rest.long());
+    let (target, immediate, flags) = (rest.input(), rest.int(), rest.int());
+    ep.device::<T, _>(Kind::Ep, |device, ep| {
+        let dto = Dto { segments: segments.slice(length, 3)?, cookie, flags };
+        device.post_write(ep, dto, &dto::remote(&target, &dto, 6)?, Some(immediate))
+    })
+}
+
+fn destination(rest: &mut VaList, argument: u32) -> Result<Destination> {
+    let handle = rest.input::<DAT_IB_ADDR_HANDLE>();
+    handle.required(argument).map(|handle| Destination { route: handle.ah.addr() as u64, qpn: handle.qpn })
+}
+
+fn send_datagram<T: Adapter>(ep: Raw, rest: &mut VaList) -> Result<()> {
+    let (length, segments, to) = (rest.int() as DAT_COUNT, rest.input(), destination(rest, 5));
+    let (cookie, flags) = (rest.long(), rest.int());
+    ep.device::<T, _>(Kind::Ep, |device, ep| {
+        device.post_datagram(ep, Dto { segments: segments.slice(length, 3)?, cookie, flags }, to?)
+    })
+}
+
+fn counters<T: Adapter>(object: Raw, counter: i32, reset: bool) -> Result<Vec<u64>> {
+    let gone = Error::InvalidHandle(DAT_INVALID_HANDLE1);
+    let (shell, object) = Shell::<T>::of(object.slot()?.0).ok_or(gone)?;
+    shell.with(|state| state.device.counters(object, counter, reset)).unwrap_or(Err(gone))
+}
+
+fn print_counters<T: Adapter>(object: Raw, counter: i32, reset: bool) -> Result<()> {
+    use std::io::Write;
+    let names = match crate::handles::kind_of(object.slot()?.1) {
+        DAT_HANDLE_TYPE_IA => IA_COUNTER_NAMES,
+        DAT_HANDLE_TYPE_EP => EP_COUNTER_NAMES,
+        _ => EVD_COUNTER_NAMES,
+    };
+    let values = counters::<T>(object, counter, reset)?;
+    let first = if values.len() == 1 { counter as u32 } else { 0 };
+    let shown = (first..).zip(&values).filter(|(_, value)| **value != 0 || values.len() == 1);
+    let text: String = shown.map(|(counter, value)| format!("{} = {value}\n", names.name(counter))).collect();
+    std::io::stdout().write_all(text.as_bytes()).map_err(|_| Error::Internal)
+}
+
+fn open_query<T: Adapter>(name: Raw, rest: &mut VaList) -> Result<()> {
+    let line = ia::registration(&rest.name_in_place_of(name))?;
+    let out = rest.output().required(4)?;
+    let (ia_mask, ia_attr, provider_mask, provider_attr) = (rest.long(), rest.output(), rest.long(), rest.output());
+    let ia = Raw(to_c(Shell::<T>::open(line, AsyncEvd::Use(EvdRef::None))?));
+    match dat_ia_query::<T>(ia, Out::none(), ia_mask, ia_attr, provider_mask, provider_attr) {
+        Ok(()) => {
+            out.set(ia.0);
+            Ok(())
+        }
+        Err(error) => dat_ia_close::<T>(ia, DAT_CLOSE_ABRUPT_FLAG).and(Err(error)),
+    }
+}

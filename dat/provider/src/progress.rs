@@ -1,0 +1,141 @@
+//! Progress while the program makes no call (THR-7).
+//!
+//! Each IA has a background thread. It *watches*, asleep on the transport's descriptor, unless the program is
+//! driving the transport itself. Then it only *ticks*: it looks at a counter, without the lock, to see whether the
+//! program has stopped. So a polling program pays for no wake-ups, and an idle IA uses no CPU.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rudapl_core::{Armed, Handle};
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::Adapter;
+use crate::fork::Fd;
+use crate::shell::{Shell, State};
+
+/// A program that stops polling is noticed within two of these.
+const TICK: Duration = Duration::from_micros(500);
+/// For how many wake-ups the thread keeps watching, polls or not, after the program has left work lying. One that
+/// reaps a completion and then spins on memory would otherwise wait for a tick each time.
+const CREDIT: u32 = 64;
+
+/// Who sleeps on the transport's descriptor.
+#[derive(Clone, Copy)]
+pub enum Bell {
+    Background,
+    Waiter,
+}
+
+/// The transport's descriptor, and a way to wake each of those who may sleep on it.
+pub struct Bells {
+    transport: RawFd,
+    bells: [Fd; 2],
+}
+
+impl Bells {
+    pub fn new(transport: RawFd) -> io::Result<Self> {
+        let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map(Fd::new);
+        Ok(Self { transport, bells: [bell()?, bell()?] })
+    }
+
+    pub fn ring(&self, bell: Bell) {
+        // It fails only when it has been rung so often that it is certainly readable.
+        let _ = rustix::io::write(&self.bells[bell as usize], &1_u64.to_ne_bytes());
+    }
+
+    /// Sleeps until the bell rings, the time comes or, if `watch`, the transport has work. Returns whether the bell
+    /// rang, or `Err` for a signal.
+    pub fn sleep(&self, bell: Bell, watch: bool, until: Option<Instant>) -> Result<bool, ()> {
+        let bell = &self.bells[bell as usize];
+        let mut fds = [bell.as_raw_fd(), self.transport].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        let left = until.map(|until| until.saturating_duration_since(Instant::now()));
+        let left = left.map(|left| libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos().into() });
+        let timeout = left.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+        // SAFETY: the array and the timeout are valid. The transport's descriptor may have been closed with the IA,
+        // which is harmless here, and the bell has then been rung.
+        let ready = unsafe { libc::ppoll(fds.as_mut_ptr(), 1 + libc::nfds_t::from(watch), timeout, std::ptr::null()) };
+        if ready < 0 && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted {
+            return Err(());
+        }
+        Ok(fds[0].revents != 0 && rustix::io::read(bell, &mut [0; 8]).is_ok())
+    }
+}
+
+pub fn start<T: Adapter>(shell: &'static Shell<T>, ia: Handle, bells: Arc<Bells>) -> io::Result<JoinHandle<()>> {
+    // The program's signals are for its own threads, and a new thread inherits its maker's mask.
+    // SAFETY: the sets are plain data, and the mask is put back.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let thread = std::thread::Builder::new().name("rudapl".into()).spawn(move || run(shell, ia, &bells));
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        thread
+    }
+}
+
+enum Plan {
+    Again,
+    Watch(Option<Instant>),
+    Tick,
+}
+
+struct Background {
+    /// The count of polls when it last looked.
+    seen: u64,
+    credit: u32,
+    was_ticking: bool,
+}
+
+impl Background {
+    fn step<T: Adapter>(&mut self, state: &mut State<T>) -> Plan {
+        let handed_over = state.sleepers.background_woke();
+        let program_polls = state.device.polls() != self.seen && !handed_over;
+        self.credit = self.credit.saturating_sub(program_polls.into());
+        if state.sleepers.is_watched() || (program_polls && self.credit == 0) {
+            self.seen = state.device.polls();
+            return Plan::Tick;
+        }
+        let moved = state.device.poll();
+        if moved && self.was_ticking && !handed_over {
+            self.credit = CREDIT;
+        }
+        let served = state.device.service(Instant::now());
+        self.seen = state.device.polls();
+        if moved || served {
+            return Plan::Again;
+        }
+        match state.device.arm() {
+            Armed::Busy => Plan::Again,
+            Armed::Until(deadline) => {
+                state.sleepers.background_watches();
+                Plan::Watch(deadline)
+            }
+        }
+    }
+}
+
+fn run<T: Adapter>(shell: &Shell<T>, ia: Handle, bells: &Bells) {
+    let mut background = Background { seen: 0, credit: 0, was_ticking: false };
+    while let Some(plan) = shell.with_state(ia, |state| background.step(state)) {
+        background.was_ticking = matches!(plan, Plan::Tick);
+        match plan {
+            Plan::Again => {}
+            Plan::Watch(until) => _ = bells.sleep(Bell::Background, true, until),
+            Plan::Tick => {
+                while bells.sleep(Bell::Background, false, Some(Instant::now() + TICK)) == Ok(false) {
+                    let polls = shell.polls.load(Ordering::Relaxed);
+                    if std::mem::replace(&mut background.seen, polls) == polls {
+                        break;
+                    }
+                    shell.service_due.store(true, Ordering::Relaxed);
+                }
+            }
+        }
+    }
+}

@@ -87,10 +87,11 @@ impl Host {
     }
 
     /// A message starts to arrive: finds it a Recv. Asking again for the same message is harmless.
+    /// It still works during a close for a disconnect, so that what has arrived can be delivered.
     #[inline]
     pub fn claim(&mut self, qp: Qp) -> Claim {
         let ep = &self.eps[qp];
-        if !ep.recvs.is_empty() && ep.ending.is_none() { Claim::Ready } else { self.claim_or_wait(qp) }
+        if !ep.recvs.is_empty() && !ep.is_broken() { Claim::Ready } else { self.claim_or_wait(qp) }
     }
 
     /// Like [`Host::claim`], for a message that is dropped if there is no Recv.

@@ -65,7 +65,7 @@ impl Host {
     /// SRQ-3, SRQ-19, SRQ-30, DTO-17.
     pub(crate) fn claim_or_wait(&mut self, qp: Qp) -> Claim {
         let ep = &mut self.eps[qp];
-        if ep.ending.is_some() {
+        if ep.is_broken() {
             return Claim::Refused;
         }
         let Ok(srq) = self.srqs.get_mut(ep.links.srq) else {
@@ -83,7 +83,7 @@ impl Host {
             return Claim::Wait;
         };
         self.assign_from_srq(qp, token);
-        if self.eps[qp].ending.is_some() { Claim::Refused } else { Claim::Ready }
+        if self.eps[qp].is_broken() { Claim::Refused } else { Claim::Ready }
     }
 
     pub(crate) fn stop_waiting(&mut self, qp: Qp) {

@@ -77,7 +77,11 @@ impl Raw {
     /// For core to check. Null stays null.
     #[inline(always)]
     pub fn handle(self) -> Handle {
-        if self.0.is_null() { Handle::NULL } else { Slot::at(self.0).and_then(Slot::handle).unwrap_or(Self::BAD) }
+        if self.0.is_null() {
+            Handle::NULL
+        } else {
+            Slot::at(self.0).and_then(Slot::handle).unwrap_or(Self::BAD)
+        }
     }
 
     pub fn optional(self) -> Option<Handle> {
@@ -98,7 +102,11 @@ impl Raw {
 
     /// Runs a call on the object's device, under its lock.
     #[inline(always)]
-    pub fn device<T: Adapter, R>(self, kind: Kind, call: impl FnOnce(&mut Device<T>, Handle) -> Result<R>) -> Result<R> {
+    pub fn device<T: Adapter, R>(
+        self,
+        kind: Kind,
+        call: impl FnOnce(&mut Device<T>, Handle) -> Result<R>,
+    ) -> Result<R> {
         let (shell, handle) = self.shell::<T>(kind)?;
         let result = shell.with(
             #[inline(always)]
@@ -111,9 +119,14 @@ impl Raw {
     }
 
     /// Runs a call on the memory of the object's IA.
-    pub fn memory<T: Adapter, R>(self, kind: Kind, call: impl FnOnce(&Memory, Handle) -> Result<R>) -> Result<R> {
+    pub fn memory<T: Adapter, R>(
+        self,
+        kind: Kind,
+        call: impl FnOnce(&Memory, Handle) -> Result<R>,
+    ) -> Result<R> {
         let (shell, handle) = self.shell::<T>(kind)?;
-        let (_, memory) = shell.memory().filter(|(ia, _)| kind != Kind::Ia || *ia == handle).ok_or(kind.invalid())?;
+        let (_, memory) =
+            shell.memory().filter(|(ia, _)| kind != Kind::Ia || *ia == handle).ok_or(kind.invalid())?;
         call(&memory, handle)
     }
 
@@ -253,7 +266,9 @@ impl Place<DAT_EVENT> {
             ((*event).event_number, (*event).evd_handle, (*event).event_data) = (number, evd, data);
             (*event).event_extension_data = [0; 8];
             if let Some(extension) = extension {
-                (&raw mut (*event).event_extension_data).cast::<DAT_IB_EXTENSION_EVENT_DATA>().write(extension);
+                (&raw mut (*event).event_extension_data)
+                    .cast::<DAT_IB_EXTENSION_EVENT_DATA>()
+                    .write(extension);
             }
         }
     }

@@ -66,12 +66,21 @@ impl<T: AsFd> AsRawFd for Fd<T> {
 pub(crate) fn install_handlers() {
     static ONCE: Once = Once::new();
     // SAFETY: the handlers stay mapped, because a provider is never unloaded.
-    ONCE.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(after::<false>), Some(after::<true>)) });
+    ONCE.call_once(|| {
+        _ = unsafe { libc::pthread_atfork(Some(before), Some(after::<false>), Some(after::<true>)) }
+    });
 }
 
 /// Takes every process-wide lock, so that the child finds none of them in mid-change.
 extern "C" fn before() {
-    std::mem::forget((REGISTRATIONS.lock(), LISTS.lock(), SHELLS.lock(), BOOK.lock(), TRACKED.lock(), HEAP.lock()));
+    std::mem::forget((
+        REGISTRATIONS.lock(),
+        LISTS.lock(),
+        SHELLS.lock(),
+        BOOK.lock(),
+        TRACKED.lock(),
+        HEAP.lock(),
+    ));
 }
 
 extern "C" fn after<const IN_CHILD: bool>() {

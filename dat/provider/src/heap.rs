@@ -41,7 +41,9 @@ pub(crate) struct Kernel;
 unsafe impl Allocator for Kernel {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         // SAFETY: a new mapping, at an address that the kernel chooses.
-        let pages = unsafe { mm::mmap_anonymous(null_mut(), size, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) };
+        let pages = unsafe {
+            mm::mmap_anonymous(null_mut(), size, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)
+        };
         pages.map_or((null_mut(), 0, 0), |pages| (pages.cast(), size, 0))
     }
 

@@ -124,7 +124,9 @@ pub fn explain(error: &std::io::Error) -> String {
     let limit = match error.raw_os_error() {
         Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
         Some(libc::ENFILE) => "; raise the system's limit on open files (fs.file-max)",
-        Some(libc::ENOMEM) => "; memory, address space (ulimit -v) or mappings (vm.max_map_count) have run out",
+        Some(libc::ENOMEM) => {
+            "; memory, address space (ulimit -v) or mappings (vm.max_map_count) have run out"
+        }
         _ => "",
     };
     format!("{error}{limit}")

@@ -79,7 +79,10 @@ fn choose(word: &str, interfaces: &[Interface], hosts: impl FnOnce() -> String) 
         false => Err(format!("interface {} is down", interface.name)),
     };
     let owned = |address: IpAddr| {
-        let same = |own: IpAddr| own == address || (own.is_ipv4() && address.is_ipv4() && own.is_loopback() && address.is_loopback());
+        let same = |own: IpAddr| {
+            own == address
+                || (own.is_ipv4() && address.is_ipv4() && own.is_loopback() && address.is_loopback())
+        };
         Some(up(interfaces.iter().find(|interface| interface.address.is_some_and(same))?, address))
     };
     if let Ok(address) = word.parse() {
@@ -118,14 +121,21 @@ mod tests {
             ("ib1", "192.0.2.9", false),
             ("eth0", "", true),
         ]
-        .map(|(name, address, is_up)| Interface { name: name.into(), address: address.parse().ok(), is_up });
+        .map(|(name, address, is_up)| Interface {
+            name: name.into(),
+            address: address.parse().ok(),
+            is_up,
+        });
         let hosts = || "127.0.1.1 node\n192.0.2.1 node.example node # ib\n192.0.2.7 other\n".to_owned();
         choose(word, &interfaces, hosts).map_or_else(|cause| cause, |address| address.to_string())
     }
 
     #[test]
     fn a_name_or_an_address_of_this_host_is_found() {
-        assert_eq!(["ib0", "node", "2001:db8::1", "127.0.0.2"].map(chosen), ["192.0.2.1", "192.0.2.1", "2001:db8::1", "127.0.0.2"]);
+        assert_eq!(
+            ["ib0", "node", "2001:db8::1", "127.0.0.2"].map(chosen),
+            ["192.0.2.1", "192.0.2.1", "2001:db8::1", "127.0.0.2"]
+        );
     }
 
     #[test]

@@ -52,13 +52,20 @@ impl Bells {
     /// rang, or `Err` for a signal.
     pub fn sleep(&self, bell: Bell, watch: bool, until: Option<Instant>) -> Result<bool, ()> {
         let bell = &self.bells[bell as usize];
-        let mut fds = [bell.as_raw_fd(), self.transport].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        let mut fds = [bell.as_raw_fd(), self.transport].map(|fd| libc::pollfd {
+            fd,
+            events: libc::POLLIN,
+            revents: 0,
+        });
         let left = until.map(|until| until.saturating_duration_since(Instant::now()));
-        let left = left.map(|left| libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos().into() });
+        let left = left
+            .map(|left| libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos().into() });
         let timeout = left.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
         // SAFETY: the array and the timeout are valid. The transport's descriptor may have been closed with the IA,
         // which is harmless here, and the bell has then been rung.
-        let ready = unsafe { libc::ppoll(fds.as_mut_ptr(), 1 + libc::nfds_t::from(watch), timeout, std::ptr::null()) };
+        let ready = unsafe {
+            libc::ppoll(fds.as_mut_ptr(), 1 + libc::nfds_t::from(watch), timeout, std::ptr::null())
+        };
         if ready < 0 && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted {
             return Err(());
         }
@@ -66,7 +73,11 @@ impl Bells {
     }
 }
 
-pub fn start<T: Adapter>(shell: &'static Shell<T>, ia: Handle, bells: Arc<Bells>) -> io::Result<JoinHandle<()>> {
+pub fn start<T: Adapter>(
+    shell: &'static Shell<T>,
+    ia: Handle,
+    bells: Arc<Bells>,
+) -> io::Result<JoinHandle<()>> {
     // The program's signals are for its own threads, and a new thread inherits its maker's mask.
     // SAFETY: the sets are plain data, and the mask is put back.
     unsafe {

@@ -63,7 +63,8 @@ pub(crate) fn intern(named: Named) -> usize {
     if let Some((_, address)) = lists.iter().find(|(known, _)| *known == named) {
         return *address;
     }
-    let array = named.iter().map(|(name, value)| DAT_NAMED_ATTR { name: name.as_ptr(), value: value.as_ptr() });
+    let array =
+        named.iter().map(|(name, value)| DAT_NAMED_ATTR { name: name.as_ptr(), value: value.as_ptr() });
     let address = array.collect::<Vec<_>>().leak().as_mut_ptr().expose_provenance();
     lists.push((named, address));
     address
@@ -84,7 +85,9 @@ fn find_registry() -> Option<RUDAPL_REGISTRY_HOOKS> {
         let symbol = |name: &CStr| Some(libc::dlsym(library, name.as_ptr())).filter(|found| !found.is_null());
         Some(RUDAPL_REGISTRY_HOOKS {
             add_provider: std::mem::transmute::<*mut c_void, Change>(symbol(c"dat_registry_add_provider")?),
-            remove_provider: std::mem::transmute::<*mut c_void, Change>(symbol(c"dat_registry_remove_provider")?),
+            remove_provider: std::mem::transmute::<*mut c_void, Change>(symbol(
+                c"dat_registry_remove_provider",
+            )?),
             get_ia_handle: std::mem::transmute::<*mut c_void, Translate>(symbol(c"dats_get_ia_handle")?),
         })
     }

@@ -98,7 +98,8 @@ impl<T: Adapter> Shell<T> {
         };
         let bells = Arc::new(Bells::new(opened.descriptor).map_err(exhausted)?);
         let spare = SHELLS.lock().spare.pop();
-        let address = spare.unwrap_or_else(|| std::ptr::from_mut(Box::leak(Box::new(Self::new()))).expose_provenance());
+        let address =
+            spare.unwrap_or_else(|| std::ptr::from_mut(Box::leak(Box::new(Self::new()))).expose_provenance());
         // SAFETY: it was leaked here, now or earlier.
         let shell = unsafe { Self::at(address) };
         let issuer: Arc<dyn Issuer> = Arc::new(Owner { registration, shell: address });
@@ -107,12 +108,21 @@ impl<T: Adapter> Shell<T> {
             return Err(Error::InsufficientResources(DAT_RESOURCE_MEMORY));
         };
         let memory = Arc::new(Memory::new(opened.registrar, opened.capabilities, &issuer));
-        let started = Device::open(ia, opened.transport, memory.clone(), &issuer, async_evd).and_then(|device| {
-            let (sleepers, outbox, issuer) = (Sleepers::default(), VecDeque::new(), issuer.clone());
-            let state = State { device, sleepers, bells: bells.clone(), outbox, delivering: false, issuer, background: None };
-            *shell.state.lock() = Some(state);
-            progress::start(shell, ia, bells).map_err(exhausted)
-        });
+        let started =
+            Device::open(ia, opened.transport, memory.clone(), &issuer, async_evd).and_then(|device| {
+                let (sleepers, outbox, issuer) = (Sleepers::default(), VecDeque::new(), issuer.clone());
+                let state = State {
+                    device,
+                    sleepers,
+                    bells: bells.clone(),
+                    outbox,
+                    delivering: false,
+                    issuer,
+                    background: None,
+                };
+                *shell.state.lock() = Some(state);
+                progress::start(shell, ia, bells).map_err(exhausted)
+            });
         match started {
             Ok(thread) => {
                 shell.with_state(ia, |state| state.background = Some(thread));
@@ -161,7 +171,9 @@ impl<T: Adapter> Shell<T> {
         // An agent that the background thread has called may be the one who closes.
         // SAFETY: `pthread_self` has no precondition.
         let me = unsafe { libc::pthread_self() };
-        if let Some(thread) = background.filter(|thread| std::os::unix::thread::JoinHandleExt::as_pthread_t(thread) != me) {
+        if let Some(thread) =
+            background.filter(|thread| std::os::unix::thread::JoinHandleExt::as_pthread_t(thread) != me)
+        {
             // A panic there has been reported already.
             let _ = thread.join();
         }
@@ -250,7 +262,9 @@ impl<T: Adapter> Shell<T> {
             Effect::Forward { evd, event } => {
                 Self::owning(evd).and_then(|shell| shell.with(|state| state.device.evd_forward(evd, event)))
             }
-            Effect::Return(evd) => Self::owning(evd).and_then(|shell| shell.with(|state| state.device.evd_return(evd))),
+            Effect::Return(evd) => {
+                Self::owning(evd).and_then(|shell| shell.with(|state| state.device.evd_return(evd)))
+            }
             _ => None,
         };
     }

@@ -148,7 +148,8 @@ impl<T: Adapter, R, C: FnMut(&mut Device<T>, Option<Error>) -> Option<R>> Wait<'
             step = shell.with_state(self.ia, |state| {
                 let now = Instant::now();
                 let watched = self.get_up(state, &step, now);
-                let expired = deadline.is_some_and(|deadline| now >= deadline).then_some(Error::TimeoutExpired);
+                let expired =
+                    deadline.is_some_and(|deadline| now >= deadline).then_some(Error::TimeoutExpired);
                 let stop = if interrupted { Some(Error::Interrupted) } else { expired };
                 let moved = state.device.poll();
                 if let Some(result) = (self.check)(&mut state.device, stop) {
@@ -170,7 +171,8 @@ impl<T: Adapter, R, C: FnMut(&mut Device<T>, Option<Error>) -> Option<R>> Wait<'
                 Step::Watch(ref bells, until) => bells.sleep(Bell::Waiter, true, Some(until)).is_err(),
                 Step::Sleep { word, until, .. } => {
                     let left = until.saturating_duration_since(Instant::now()).try_into().unwrap_or_default();
-                    futex::wait(shell.word(object), futex::Flags::PRIVATE, word, Some(&left)) == Err(Errno::INTR)
+                    futex::wait(shell.word(object), futex::Flags::PRIVATE, word, Some(&left))
+                        == Err(Errno::INTR)
                 }
             };
         }

@@ -137,6 +137,11 @@ impl Ep {
         self.attr.service_type == DAT_IB_SERVICE_TYPE_UD
     }
 
+    #[inline]
+    pub fn is_broken(&self) -> bool {
+        self.ending.is_some_and(|ending| ending != Ending::Disconnected)
+    }
+
     pub fn set_state(&mut self, state: EpState) {
         log::trace!("EP {}: {:?} -> {state:?}", self.handle.index, self.state);
         self.state = state;

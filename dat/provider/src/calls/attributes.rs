@@ -114,7 +114,8 @@ fn named(device: &Capabilities) -> Vec<(CString, CString)> {
     ];
     let c = |text: &str| CString::new(text).unwrap_or_default();
     // Some programs look only for the name, so a feature that is absent is left out.
-    let present = features.into_iter().filter(|(_, present)| *present).map(|(name, _)| (name.into(), c("TRUE")));
+    let present =
+        features.into_iter().filter(|(_, present)| *present).map(|(name, _)| (name.into(), c("TRUE")));
     let mtu = (c("DAT_IB_TRANSPORT_MTU"), c(&device.mtu.to_string()));
     present.chain([mtu]).chain(device.attributes.iter().map(|(name, value)| (c(name), c(value)))).collect()
 }
@@ -125,9 +126,19 @@ pub fn of_ep(attr: &EpAttr) -> (DAT_COUNT, *mut DAT_NAMED_ATTR) {
         (DAT_RUDAPL_ATTR_SRQ_POST, c"strict", attr.strict_srq_post),
         (DAT_RUDAPL_ATTR_WATERMARK, c"queued", attr.watermark_counts_queued),
     ];
-    list(options.into_iter().filter(|option| option.2).map(|(name, value, _)| (name.into(), value.into())).collect())
+    list(
+        options
+            .into_iter()
+            .filter(|option| option.2)
+            .map(|(name, value, _)| (name.into(), value.into()))
+            .collect(),
+    )
 }
 
 fn list(named: Vec<(CString, CString)>) -> (DAT_COUNT, *mut DAT_NAMED_ATTR) {
-    if named.is_empty() { (0, std::ptr::null_mut()) } else { (count(named.len() as u32), pointer(intern(named))) }
+    if named.is_empty() {
+        (0, std::ptr::null_mut())
+    } else {
+        (count(named.len() as u32), pointer(intern(named)))
+    }
 }

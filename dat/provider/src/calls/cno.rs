@@ -29,7 +29,11 @@ fn agent(agent: DAT_OS_WAIT_PROXY_AGENT) -> Option<Agent> {
     Some(Agent { function, data: agent.instance_data.expose_provenance() })
 }
 
-pub fn dat_cno_create<T: Adapter>(ia: Raw, proxy: DAT_OS_WAIT_PROXY_AGENT, cno: Out<DAT_CNO_HANDLE>) -> Result<()> {
+pub fn dat_cno_create<T: Adapter>(
+    ia: Raw,
+    proxy: DAT_OS_WAIT_PROXY_AGENT,
+    cno: Out<DAT_CNO_HANDLE>,
+) -> Result<()> {
     create::<T>(ia, cno, 3, |device| device.cno_create(agent(proxy).map_or(Proxy::None, Proxy::Agent)))
 }
 
@@ -58,7 +62,9 @@ pub fn dat_cno_query<T: Adapter>(cno: Raw, mask: u32, out: Out<DAT_CNO_PARAM>) -
     let mut param = DAT_CNO_PARAM { ia_handle: cno.ia::<T>(), ..Default::default() };
     match cno.device::<T, _>(Kind::Cno, |device, cno| device.cno_query(cno))? {
         CnoInfo::None => param.proxy_type = DAT_PROXY_TYPE_NONE,
-        CnoInfo::Agent(agent) => (param.proxy_type, param.proxy.agent) = (DAT_PROXY_TYPE_AGENT, crate::args::agent_to_c(agent)),
+        CnoInfo::Agent(agent) => {
+            (param.proxy_type, param.proxy.agent) = (DAT_PROXY_TYPE_AGENT, crate::args::agent_to_c(agent))
+        }
         CnoInfo::Descriptor(fd) => (param.proxy_type, param.proxy.fd) = (DAT_PROXY_TYPE_FD, fd),
     }
     answer(mask, DAT_CNO_FIELD_ALL | DAT_CNO_FIELD_PROXY, out, param)

@@ -26,8 +26,21 @@ pub(super) fn remote(triplet: &In<DAT_RMR_TRIPLET>, dto: &Dto<'_>, argument: u32
 }
 
 #[inline(always)]
-pub fn dat_ep_post_send<T: Adapter>(ep: Raw, length: DAT_COUNT, segments: Segments, cookie: u64, flags: u32) -> Result<()> {
-    post::<T>(ep, (length, segments), cookie, flags, #[inline(always)] |device, ep, dto| device.post_send(ep, dto, None))
+pub fn dat_ep_post_send<T: Adapter>(
+    ep: Raw,
+    length: DAT_COUNT,
+    segments: Segments,
+    cookie: u64,
+    flags: u32,
+) -> Result<()> {
+    post::<T>(
+        ep,
+        (length, segments),
+        cookie,
+        flags,
+        #[inline(always)]
+        |device, ep, dto| device.post_send(ep, dto, None),
+    )
 }
 
 pub fn dat_ep_post_send_with_invalidate<T: Adapter>(
@@ -44,8 +57,21 @@ pub fn dat_ep_post_send_with_invalidate<T: Adapter>(
 }
 
 #[inline(always)]
-pub fn dat_ep_post_recv<T: Adapter>(ep: Raw, length: DAT_COUNT, segments: Segments, cookie: u64, flags: u32) -> Result<()> {
-    post::<T>(ep, (length, segments), cookie, flags, #[inline(always)] |device, ep, dto| device.post_recv(ep, dto))
+pub fn dat_ep_post_recv<T: Adapter>(
+    ep: Raw,
+    length: DAT_COUNT,
+    segments: Segments,
+    cookie: u64,
+    flags: u32,
+) -> Result<()> {
+    post::<T>(
+        ep,
+        (length, segments),
+        cookie,
+        flags,
+        #[inline(always)]
+        |device, ep, dto| device.post_recv(ep, dto),
+    )
 }
 
 #[inline(always)]
@@ -57,7 +83,9 @@ pub fn dat_ep_post_rdma_write<T: Adapter>(
     target: In<DAT_RMR_TRIPLET>,
     flags: u32,
 ) -> Result<()> {
-    post::<T>(ep, (length, segments), cookie, flags, |device, ep, dto| device.post_write(ep, dto, &remote(&target, &dto, 5)?, None))
+    post::<T>(ep, (length, segments), cookie, flags, |device, ep, dto| {
+        device.post_write(ep, dto, &remote(&target, &dto, 5)?, None)
+    })
 }
 
 pub fn dat_ep_post_rdma_read<T: Adapter>(
@@ -68,7 +96,9 @@ pub fn dat_ep_post_rdma_read<T: Adapter>(
     source: In<DAT_RMR_TRIPLET>,
     flags: u32,
 ) -> Result<()> {
-    post::<T>(ep, (length, segments), cookie, flags, |device, ep, dto| device.post_read(ep, dto, &remote(&source, &dto, 5)?))
+    post::<T>(ep, (length, segments), cookie, flags, |device, ep, dto| {
+        device.post_read(ep, dto, &remote(&source, &dto, 5)?)
+    })
 }
 
 pub fn dat_ep_post_rdma_read_to_rmr<T: Adapter>(
@@ -79,6 +109,11 @@ pub fn dat_ep_post_rdma_read_to_rmr<T: Adapter>(
     flags: u32,
 ) -> Result<()> {
     ep.device::<T, _>(Kind::Ep, |device, ep| {
-        device.post_read_to_rmr(ep, Dto { segments: &[], cookie, flags }, sink.required(2)?, source.required(4)?)
+        device.post_read_to_rmr(
+            ep,
+            Dto { segments: &[], cookie, flags },
+            sink.required(2)?,
+            source.required(4)?,
+        )
     })
 }

@@ -29,20 +29,35 @@ fn read_attr(given: &DAT_EP_ATTR, with_named: bool, argument: u32) -> Result<EpA
 }
 
 /// Runs a call that gives an endpoint of `owner`'s IA a connection EVD, which may be another IA's.
-fn with_connect_evd<T: Adapter>(owner: Raw, kind: Kind, evd: Raw, call: impl FnOnce(EvdRef) -> Result<()>) -> Result<()> {
+fn with_connect_evd<T: Adapter>(
+    owner: Raw,
+    kind: Kind,
+    evd: Raw,
+    call: impl FnOnce(EvdRef) -> Result<()>,
+) -> Result<()> {
     let (own, _) = owner.shell::<T>(kind)?;
     let evd = match evd.optional() {
         None => EvdRef::None,
-        Some(handle) if Shell::<T>::owning(handle).is_none_or(|shell| std::ptr::eq(shell, own)) => EvdRef::Local(handle),
+        Some(handle) if Shell::<T>::owning(handle).is_none_or(|shell| std::ptr::eq(shell, own)) => {
+            EvdRef::Local(handle)
+        }
         Some(_) => {
-            let lend = |device: &mut Device<T>, evd| device.evd_lend(evd, DAT_EVD_CONNECTION_FLAG, DAT_INVALID_HANDLE_EVD_CONN);
+            let lend = |device: &mut Device<T>, evd| {
+                device.evd_lend(evd, DAT_EVD_CONNECTION_FLAG, DAT_INVALID_HANDLE_EVD_CONN)
+            };
             evd.device(Kind::Evd, lend)?
         }
     };
     call(evd).inspect_err(|_| give_back::<T>(evd))
 }
 
-fn create_ep<T: Adapter>(ia: Raw, links: EpLinks, connect_evd: Raw, attr: In<DAT_EP_ATTR>, ep: Out<DAT_EP_HANDLE>) -> Result<()> {
+fn create_ep<T: Adapter>(
+    ia: Raw,
+    links: EpLinks,
+    connect_evd: Raw,
+    attr: In<DAT_EP_ATTR>,
+    ep: Out<DAT_EP_HANDLE>,
+) -> Result<()> {
     let argument = if links.srq == Handle::NULL { 6 } else { 7 };
     with_connect_evd::<T>(ia, Kind::Ia, connect_evd, |connect_evd| {
         let attr = attr.optional().map(|attr| read_attr(attr, true, argument)).transpose()?;
@@ -51,7 +66,12 @@ fn create_ep<T: Adapter>(ia: Raw, links: EpLinks, connect_evd: Raw, attr: In<DAT
 }
 
 fn links(pz: Raw, recv_evd: Raw, request_evd: Raw) -> EpLinks {
-    EpLinks { pz: pz.handle(), recv_evd: recv_evd.handle(), request_evd: request_evd.handle(), ..Default::default() }
+    EpLinks {
+        pz: pz.handle(),
+        recv_evd: recv_evd.handle(),
+        request_evd: request_evd.handle(),
+        ..Default::default()
+    }
 }
 
 pub fn dat_ep_create<T: Adapter>(
@@ -89,7 +109,8 @@ pub fn dat_ep_reset<T: Adapter>(ep: Raw) -> Result<()> {
 }
 
 pub fn dat_ep_query<T: Adapter>(ep: Raw, mask: u64, out: Out<DAT_EP_PARAM>) -> Result<()> {
-    let (info, comm) = ep.device::<T, _>(Kind::Ep, |device, ep| Ok((device.ep_query(ep)?, sp::comm(device))))?;
+    let (info, comm) =
+        ep.device::<T, _>(Kind::Ep, |device, ep| Ok((device.ep_query(ep)?, sp::comm(device))))?;
     let (attr, links) = (info.attr, info.links);
     let (ep_provider_specific_count, ep_provider_specific) = attributes::of_ep(&attr);
     let param = DAT_EP_PARAM {
@@ -115,7 +136,11 @@ pub fn dat_ep_modify<T: Adapter>(ep: Raw, mask: u64, param: In<DAT_EP_PARAM>) ->
     let param = param.required(3)?;
     let attr = read_attr(&param.ep_attr, EpChange::selects_named(mask), 3)?;
     let links = links(Raw(param.pz_handle), Raw(param.recv_evd_handle), Raw(param.request_evd_handle));
-    let evd = if mask & DAT_EP_FIELD_CONNECT_EVD_HANDLE != 0 { param.connect_evd_handle } else { std::ptr::null_mut() };
+    let evd = if mask & DAT_EP_FIELD_CONNECT_EVD_HANDLE != 0 {
+        param.connect_evd_handle
+    } else {
+        std::ptr::null_mut()
+    };
     with_connect_evd::<T>(ep, Kind::Ep, Raw(evd), |connect_evd| {
         let change = EpChange { links: EpLinks { connect_evd, ..links }, attr };
         ep.device::<T, _>(Kind::Ep, |device, ep| device.ep_modify(ep, mask, &change))
@@ -146,17 +171,39 @@ pub fn dat_ep_connect<T: Adapter>(
     flags: DAT_CONNECT_FLAGS,
 ) -> Result<()> {
     ep.device::<T, _>(Kind::Ep, |device, ep| {
-        device.ep_connect(ep, to.address(2)?, qualifier, timeout, data.slice(size, 5)?, qos, flags, Instant::now())
+        device.ep_connect(
+            ep,
+            to.address(2)?,
+            qualifier,
+            timeout,
+            data.slice(size, 5)?,
+            qos,
+            flags,
+            Instant::now(),
+        )
     })
 }
 
-pub fn dat_ep_common_connect<T: Adapter>(ep: Raw, to: In<DAT_SOCK_ADDR>, timeout: DAT_TIMEOUT, size: DAT_COUNT, data: In<u8>) -> Result<()> {
+pub fn dat_ep_common_connect<T: Adapter>(
+    ep: Raw,
+    to: In<DAT_SOCK_ADDR>,
+    timeout: DAT_TIMEOUT,
+    size: DAT_COUNT,
+    data: In<u8>,
+) -> Result<()> {
     ep.device::<T, _>(Kind::Ep, |device, ep| {
         device.ep_common_connect(ep, to.address(2)?, timeout, data.slice(size, 4)?, Instant::now())
     })
 }
 
-pub fn dat_ep_dup_connect<T: Adapter>(ep: Raw, model: Raw, timeout: DAT_TIMEOUT, size: DAT_COUNT, data: In<u8>, qos: DAT_QOS) -> Result<()> {
+pub fn dat_ep_dup_connect<T: Adapter>(
+    ep: Raw,
+    model: Raw,
+    timeout: DAT_TIMEOUT,
+    size: DAT_COUNT,
+    data: In<u8>,
+    qos: DAT_QOS,
+) -> Result<()> {
     ep.device::<T, _>(Kind::Ep, |device, ep| {
         device.ep_dup_connect(ep, model.handle(), timeout, data.slice(size, 4)?, qos, Instant::now())
     })

@@ -4,7 +4,13 @@ use super::*;
 use crate::args::software_pointer;
 use crate::wait::wait;
 
-pub fn dat_evd_create<T: Adapter>(ia: Raw, qlen: DAT_COUNT, cno: Raw, flags: u32, evd: Out<DAT_EVD_HANDLE>) -> Result<()> {
+pub fn dat_evd_create<T: Adapter>(
+    ia: Raw,
+    qlen: DAT_COUNT,
+    cno: Raw,
+    flags: u32,
+    evd: Out<DAT_EVD_HANDLE>,
+) -> Result<()> {
     create::<T>(ia, evd, 5, |device| device.evd_create(qlen, cno.optional(), flags))
 }
 
@@ -79,7 +85,8 @@ pub fn dat_evd_wait<T: Adapter>(
         device.evd_wait_begin(evd, threshold)?;
         Ok((device.ia(), device.evd_wait_end(evd, None)))
     })?;
-    let waited = ready.or_else(|| wait(shell, ia, handle, timeout, |device, stop| device.evd_wait_end(handle, stop)));
+    let waited =
+        ready.or_else(|| wait(shell, ia, handle, timeout, |device, stop| device.evd_wait_end(handle, stop)));
     let (result, left) = waited.unwrap_or((Err(Error::Abort), 0));
     nmore.set(count(left));
     event::write(&place, evd.0, result?);

@@ -40,7 +40,11 @@ pub fn write(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
 }
 
 fn connection(ep: Handle, data: Loan) -> DAT_CONNECTION_EVENT_DATA {
-    DAT_CONNECTION_EVENT_DATA { ep_handle: to_c(ep), private_data_size: count(data.length), private_data: pointer(data.address) }
+    DAT_CONNECTION_EVENT_DATA {
+        ep_handle: to_c(ep),
+        private_data_size: count(data.length),
+        private_data: pointer(data.address),
+    }
 }
 
 #[inline(never)]
@@ -52,7 +56,8 @@ fn write_other(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
         Event::Foreign(event) => return write(place, evd, *event),
         Event::Bind { rmr, cookie, fault } => {
             let (rmr_handle, user_cookie, status) = (to_c(rmr), DAT_CONTEXT { as_64: cookie }, status(fault));
-            data.rmr_completion_event_data = DAT_RMR_BIND_COMPLETION_EVENT_DATA { rmr_handle, user_cookie, status };
+            data.rmr_completion_event_data =
+                DAT_RMR_BIND_COMPLETION_EVENT_DATA { rmr_handle, user_cookie, status };
             DAT_RMR_BIND_COMPLETION_EVENT
         }
         Event::Request { sp, cr, qualifier, local_address, datagram } => {
@@ -74,7 +79,8 @@ fn write_other(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
         Event::Lookup(peer) => {
             data.connect_event_data = connection(peer.ep, peer.data);
             let Destination { route, qpn } = peer.destination.unwrap_or(Destination { route: 0, qpn: 0 });
-            let remote_ah = DAT_IB_ADDR_HANDLE { ah: pointer(route as usize), qpn, ia_addr: address(peer.address) };
+            let remote_ah =
+                DAT_IB_ADDR_HANDLE { ah: pointer(route as usize), qpn, ia_addr: address(peer.address) };
             extension = Some(DAT_IB_EXTENSION_EVENT_DATA {
                 type_: peer.kind,
                 status: if peer.destination.is_some() { DAT_OP_SUCCESS } else { DAT_IB_OP_ERR },

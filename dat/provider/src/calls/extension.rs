@@ -16,8 +16,12 @@ pub fn dat_extension_op<T: Adapter>(handle: Raw, op: DAT_EXTENDED_OP, mut rest: 
         DAT_IB_CMP_AND_SWAP_OP => atomic::<T>(handle, rest.long(), Some(rest.long()), rest),
         DAT_IB_RDMA_WRITE_IMMED_OP => write_immediate::<T>(handle, rest),
         DAT_IB_UD_SEND_OP => send_datagram::<T>(handle, rest),
-        DAT_IB_UD_CM_FREE_OP => handle.device::<T, _>(Kind::Ep, |device, ep| device.ud_cm_free(ep, rest.long())),
-        DAT_IB_UD_AH_FREE_OP => handle.device::<T, _>(Kind::Ep, |device, ep| device.ud_ah_free(ep, destination(rest, 3)?.route)),
+        DAT_IB_UD_CM_FREE_OP => {
+            handle.device::<T, _>(Kind::Ep, |device, ep| device.ud_cm_free(ep, rest.long()))
+        }
+        DAT_IB_UD_AH_FREE_OP => {
+            handle.device::<T, _>(Kind::Ep, |device, ep| device.ud_ah_free(ep, destination(rest, 3)?.route))
+        }
         DAT_IB_QUERY_COUNTERS_OP => {
             let (counter, out) = (rest.int() as i32, rest.output::<u64>());
             handle.slot()?;
@@ -96,7 +100,8 @@ fn print_counters<T: Adapter>(object: Raw, counter: i32, reset: bool) -> Result<
 fn open_query<T: Adapter>(name: Raw, rest: &mut VaList) -> Result<()> {
     let line = ia::registration(&rest.name_in_place_of(name))?;
     let out = rest.output().required(4)?;
-    let (ia_mask, ia_attr, provider_mask, provider_attr) = (rest.long(), rest.output(), rest.long(), rest.output());
+    let (ia_mask, ia_attr, provider_mask, provider_attr) =
+        (rest.long(), rest.output(), rest.long(), rest.output());
     let ia = Raw(to_c(Shell::<T>::open(line, AsyncEvd::Use(EvdRef::None))?));
     match dat_ia_query::<T>(ia, Out::none(), ia_mask, ia_attr, provider_mask, provider_attr) {
         Ok(()) => {

@@ -26,8 +26,13 @@ pub fn dat_ia_open<T: Adapter>(
     let bad = Error::InvalidHandle(DAT_INVALID_HANDLE_EVD_ASYNC);
     let evd = if given.0 == DAT_EVD_ASYNC_EXISTS {
         EvdRef::None
-    } else if Slot::at(given.0).and_then(Slot::registration).is_some_and(|its| its.parameters == line.parameters) {
-        let lend = |device: &mut Device<T>, evd| device.evd_lend(evd, DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC);
+    } else if Slot::at(given.0)
+        .and_then(Slot::registration)
+        .is_some_and(|its| its.parameters == line.parameters)
+    {
+        let lend = |device: &mut Device<T>, evd| {
+            device.evd_lend(evd, DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC)
+        };
         given.device(Kind::Evd, lend).map_err(|_| bad)?
     } else {
         return Err(bad);

@@ -51,7 +51,9 @@ pub fn dat_lmr_create<T: Adapter>(
         let source = match mem_type {
             DAT_MEM_TYPE_VIRTUAL => LmrSource::Virtual { address },
             DAT_MEM_TYPE_LMR => LmrSource::Lmr(Raw(region.virtual_address).handle()),
-            DAT_MEM_TYPE_SHARED_VIRTUAL if region.shared_memory_id.is_null() => return Err(Error::InvalidParameter(3)),
+            DAT_MEM_TYPE_SHARED_VIRTUAL if region.shared_memory_id.is_null() => {
+                return Err(Error::InvalidParameter(3));
+            }
             DAT_MEM_TYPE_SHARED_VIRTUAL => {
                 let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
                 let is_shared = is_shared(&String::from_utf8_lossy(&maps), address, length);
@@ -75,7 +77,9 @@ pub fn dat_lmr_query<T: Adapter>(lmr: Raw, mask: u32, out: Out<DAT_LMR_PARAM>) -
     let (mem_type, virtual_address, cookie) = match info.source {
         LmrSource::Virtual { address } => (DAT_MEM_TYPE_VIRTUAL, pointer(address as usize), 0),
         LmrSource::Lmr(lmr) => (DAT_MEM_TYPE_LMR, to_c(lmr), 0),
-        LmrSource::Shared { address, cookie, .. } => (DAT_MEM_TYPE_SHARED_VIRTUAL, pointer(address as usize), cookie),
+        LmrSource::Shared { address, cookie, .. } => {
+            (DAT_MEM_TYPE_SHARED_VIRTUAL, pointer(address as usize), cookie)
+        }
     };
     let for_shared_memory = DAT_SHARED_MEMORY { virtual_address, shared_memory_id: pointer(cookie) };
     let param = DAT_LMR_PARAM {
@@ -115,7 +119,11 @@ pub fn dat_lmr_free<T: Adapter>(lmr: Raw) -> Result<()> {
     revoke::<T, _>(lmr, Kind::Lmr, |memory, lmr| Ok([memory.lmr_free(lmr)?]))
 }
 
-pub fn dat_lmr_sync_rdma_read<T: Adapter>(ia: Raw, segments: In<DAT_LMR_TRIPLET>, length: DAT_VLEN) -> Result<()> {
+pub fn dat_lmr_sync_rdma_read<T: Adapter>(
+    ia: Raw,
+    segments: In<DAT_LMR_TRIPLET>,
+    length: DAT_VLEN,
+) -> Result<()> {
     ia.memory::<T, _>(Kind::Ia, |memory, _| {
         let length = length.try_into().map_err(|_| Error::InvalidParameter(3))?;
         memory.lmr_sync(segments.slice(length, 1)?)
@@ -181,6 +189,9 @@ mod tests {
     fn a_range_is_shared_only_if_all_of_it_is() {
         let maps = "1000-2000 rw-s 0 0:1 7 /a\n2000-3000 r--s 0 0:1 8 /b\n3000-4000 rw-p 0 0:0 0\n5000-6000 rw-s 0 0:1 9\n";
         let shared = [(0x1800, 0x1800), (0x1800, 0x1801), (0x3000, 1), (0x4800, 0x1000), (0x5000, 0x1000)];
-        assert_eq!(shared.map(|(start, length)| super::is_shared(maps, start, length)), [true, false, false, false, true]);
+        assert_eq!(
+            shared.map(|(start, length)| super::is_shared(maps, start, length)),
+            [true, false, false, false, true]
+        );
     }
 }

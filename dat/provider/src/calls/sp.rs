@@ -19,11 +19,23 @@ fn free<T: Adapter>(sp: Raw, kind: Kind) -> Result<()> {
     sp.device::<T, _>(kind, |device, sp| device.sp_free(kind, sp))
 }
 
-pub fn dat_psp_create<T: Adapter>(ia: Raw, qualifier: u64, evd: Raw, flags: u32, psp: Out<DAT_PSP_HANDLE>) -> Result<()> {
+pub fn dat_psp_create<T: Adapter>(
+    ia: Raw,
+    qualifier: u64,
+    evd: Raw,
+    flags: u32,
+    psp: Out<DAT_PSP_HANDLE>,
+) -> Result<()> {
     create::<T>(ia, psp, 5, |device| device.psp_create(Some(qualifier), evd.handle(), flags))
 }
 
-pub fn dat_psp_create_any<T: Adapter>(ia: Raw, qualifier: Out<u64>, evd: Raw, flags: u32, psp: Out<DAT_PSP_HANDLE>) -> Result<()> {
+pub fn dat_psp_create_any<T: Adapter>(
+    ia: Raw,
+    qualifier: Out<u64>,
+    evd: Raw,
+    flags: u32,
+    psp: Out<DAT_PSP_HANDLE>,
+) -> Result<()> {
     create::<T>(ia, psp, 5, |device| {
         let place = qualifier.required(2)?;
         let psp = device.psp_create(None, evd.handle(), flags)?;
@@ -35,7 +47,12 @@ pub fn dat_psp_create_any<T: Adapter>(ia: Raw, qualifier: Out<u64>, evd: Raw, fl
 pub fn dat_psp_query<T: Adapter>(psp: Raw, mask: u32, out: Out<DAT_PSP_PARAM>) -> Result<()> {
     let info = query::<T>(psp, Kind::Psp)?;
     let psp_flags = if info.makes_eps { DAT_PSP_PROVIDER_FLAG } else { DAT_PSP_CONSUMER_FLAG };
-    let param = DAT_PSP_PARAM { ia_handle: psp.ia::<T>(), conn_qual: info.qualifier, evd_handle: to_c(info.evd), psp_flags };
+    let param = DAT_PSP_PARAM {
+        ia_handle: psp.ia::<T>(),
+        conn_qual: info.qualifier,
+        evd_handle: to_c(info.evd),
+        psp_flags,
+    };
     answer(mask, DAT_PSP_FIELD_ALL, out, param)
 }
 
@@ -43,13 +60,24 @@ pub fn dat_psp_free<T: Adapter>(psp: Raw) -> Result<()> {
     free::<T>(psp, Kind::Psp)
 }
 
-pub fn dat_rsp_create<T: Adapter>(ia: Raw, qualifier: u64, ep: Raw, evd: Raw, rsp: Out<DAT_RSP_HANDLE>) -> Result<()> {
+pub fn dat_rsp_create<T: Adapter>(
+    ia: Raw,
+    qualifier: u64,
+    ep: Raw,
+    evd: Raw,
+    rsp: Out<DAT_RSP_HANDLE>,
+) -> Result<()> {
     create::<T>(ia, rsp, 5, |device| device.rsp_create(qualifier, ep.optional(), evd.handle()))
 }
 
 pub fn dat_rsp_query<T: Adapter>(rsp: Raw, mask: u32, out: Out<DAT_RSP_PARAM>) -> Result<()> {
     let SpInfo { qualifier, evd, ep, .. } = query::<T>(rsp, Kind::Rsp)?;
-    let param = DAT_RSP_PARAM { ia_handle: rsp.ia::<T>(), conn_qual: qualifier, evd_handle: to_c(evd), ep_handle: to_c(ep) };
+    let param = DAT_RSP_PARAM {
+        ia_handle: rsp.ia::<T>(),
+        conn_qual: qualifier,
+        evd_handle: to_c(evd),
+        ep_handle: to_c(ep),
+    };
     answer(mask, DAT_RSP_FIELD_ALL, out, param)
 }
 
@@ -66,15 +94,22 @@ pub fn dat_csp_create<T: Adapter>(
 ) -> Result<()> {
     create::<T>(ia, csp, 5, |device| {
         let (wanted, own) = (wanted.required(2)?, comm(device));
-        let is_stream = (wanted.domain, wanted.type_) == (own.domain, own.type_) && [0, own.protocol].contains(&wanted.protocol);
+        let is_stream = (wanted.domain, wanted.type_) == (own.domain, own.type_)
+            && [0, own.protocol].contains(&wanted.protocol);
         device.csp_create(is_stream, address.address(3)?, evd.handle())
     })
 }
 
 pub fn dat_csp_query<T: Adapter>(csp: Raw, mask: u32, out: Out<DAT_CSP_PARAM>) -> Result<()> {
-    let (info, comm) = csp.device::<T, _>(Kind::Csp, |device, csp| Ok((device.sp_query(Kind::Csp, csp)?, comm(device))))?;
+    let (info, comm) =
+        csp.device::<T, _>(Kind::Csp, |device, csp| Ok((device.sp_query(Kind::Csp, csp)?, comm(device))))?;
     let comm = std::ptr::from_ref(comm).cast_mut();
-    let param = DAT_CSP_PARAM { ia_handle: csp.ia::<T>(), comm, address_ptr: pointer(info.address), evd_handle: to_c(info.evd) };
+    let param = DAT_CSP_PARAM {
+        ia_handle: csp.ia::<T>(),
+        comm,
+        address_ptr: pointer(info.address),
+        evd_handle: to_c(info.evd),
+    };
     answer(mask, DAT_CSP_FIELD_ALL, out, param)
 }
 

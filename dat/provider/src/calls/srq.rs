@@ -2,7 +2,12 @@
 
 use super::*;
 
-pub fn dat_srq_create<T: Adapter>(ia: Raw, pz: Raw, attr: In<DAT_SRQ_ATTR>, srq: Out<DAT_SRQ_HANDLE>) -> Result<()> {
+pub fn dat_srq_create<T: Adapter>(
+    ia: Raw,
+    pz: Raw,
+    attr: In<DAT_SRQ_ATTR>,
+    srq: Out<DAT_SRQ_HANDLE>,
+) -> Result<()> {
     create::<T>(ia, srq, 4, |device| device.srq_create(pz.handle(), attr.required(3)?))
 }
 
@@ -11,7 +16,12 @@ pub fn dat_srq_free<T: Adapter>(srq: Raw) -> Result<()> {
 }
 
 #[inline(always)]
-pub fn dat_srq_post_recv<T: Adapter>(srq: Raw, length: DAT_COUNT, segments: dto::Segments, cookie: u64) -> Result<()> {
+pub fn dat_srq_post_recv<T: Adapter>(
+    srq: Raw,
+    length: DAT_COUNT,
+    segments: dto::Segments,
+    cookie: u64,
+) -> Result<()> {
     srq.device::<T, _>(Kind::Srq, |device, srq| device.srq_post(srq, segments.slice(length, 2)?, cookie))
 }
 

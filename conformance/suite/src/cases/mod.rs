@@ -1,0 +1,71 @@
+//! The cases, one module for each group.
+//!
+//! A required case checks only what the rules require, so that it can judge any vendor. What rudapl adds goes in
+//! a case of its own, at the level `Ruling`.
+
+mod app;
+mod cno;
+mod connect;
+mod cr;
+mod disconnect;
+mod dto;
+mod dto_error;
+mod ep;
+mod evd;
+mod handle;
+mod ia;
+mod ib;
+mod lmr;
+mod notify;
+mod process;
+mod rdma;
+mod registry;
+mod rmr;
+mod sp;
+mod srq;
+mod srq_error;
+mod srq_query;
+mod table;
+mod threads;
+mod ud;
+mod watermark;
+
+use crate::{case::Case, options::options};
+
+/// Every case, in the order of the rules.
+pub fn all() -> impl Iterator<Item = Case> {
+    let groups = [
+        handle::CASES,
+        registry::CASES,
+        ia::CASES,
+        lmr::CASES,
+        rmr::CASES,
+        evd::CASES,
+        notify::CASES,
+        cno::CASES,
+        sp::CASES,
+        cr::CASES,
+        ep::CASES,
+        connect::CASES,
+        disconnect::CASES,
+        dto::CASES,
+        rdma::CASES,
+        dto_error::CASES,
+        threads::CASES,
+        srq::CASES,
+        srq_query::CASES,
+        watermark::CASES,
+        srq_error::CASES,
+        process::CASES,
+        app::CASES,
+        ib::CASES,
+        ud::CASES,
+        table::CASES,
+    ];
+    groups.into_iter().flatten().copied()
+}
+
+/// Whether the command line gives a case what it needs. The suite picks no address to send to by itself.
+pub fn can_run(case: &Case) -> bool {
+    case.name() != "connect.unreachable_host" || options().unreachable.is_some()
+}

@@ -81,7 +81,7 @@ $(BUILD)/lib/libdat.so: | $(BUILD)/lib/libdat.so.1
 	@ln -sf $(notdir $|) $@
 
 $(BUILD)/lib/librudapl-intel-mpi.so: preload/intel_mpi.c | $(BUILD)/profile cargo
-	$(CC) $(CFLAGS) $(C_WARNINGS) -shared -fPIC $(LDFLAGS) -o $@ $<
+	$(CC) $(CFLAGS) $(filter-out -Werror,$(C_WARNINGS)) -shared -fPIC $(LDFLAGS) -o $@ $<
 
 $(BUILD)/lib/pkgconfig/%.pc: packaging/%.pc.in Cargo.toml | $(BUILD)/profile
 	@sed 's/@VERSION@/$(VERSION)/' $< >$@

@@ -48,7 +48,7 @@ def main() -> int:
     failed = [job.name for job in jobs if job not in away and not job.run(options)]
     if away and not _run_in_guest(away, options):
         failed.append("the guest")
-    if failed:
+    if failed and len(jobs) > 1 and not arguments.in_guest:
         print(f"There were failures in: {', '.join(failed)}")
     return 1 if failed else 0
 

@@ -15,10 +15,12 @@ lint-rust:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --all-features -- -D warnings
 
+# One file to a run: clang-tidy 14 misjudges va_list in every file after its first.
 lint-c: $(MPI)/include/mpi.h
 	@$(NEED) clang-format clang-tidy $(verbs.needs)
 	clang-format --dry-run --Werror $(C_FILES)
-	clang-tidy --quiet $(filter %.c,$(C_FILES)) -- $(C_WARNINGS) -fno-caret-diagnostics \
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P 2 -I {} \
+		clang-tidy --quiet {} -- $(C_WARNINGS) -fno-caret-diagnostics \
 		$(addprefix -isystem ,$(wildcard dat/*/include) $(MPI)/include)
 
 lint-shell:

@@ -39,7 +39,7 @@ static int hides_limit(__rlimit_resource_t resource) {
 
 int getrlimit(__rlimit_resource_t resource, struct rlimit *limit) {
     int status = prlimit(0, resource, NULL, limit);
-    if (status == 0 && limit && hides_limit(resource)) {
+    if (status == 0 && hides_limit(resource)) {
         limit->rlim_cur = limit->rlim_max = RLIM_INFINITY;
     }
     return status;

@@ -68,7 +68,7 @@ class Job:
         except Failure as failure:
             passed, remark = False, str(failure)[:200]
         title = f"{'ok  ' if passed else 'FAIL'} {self.name} {rig.logs.name}"
-        print(f"{title:52}{time.monotonic() - start:6.1f} s  {remark}".rstrip(), flush=True)
+        print(f"{title:60}{time.monotonic() - start:6.1f} s  {remark}".rstrip(), flush=True)
         return passed
 
     def _rig(self, ports: dict[str, networks.Port], logs: Path, options: Options) -> Rig:

@@ -33,7 +33,7 @@ def _run(transfer: str, completion: str, rig: Rig) -> None:
         with rig.start("client", [*command, "-h", rig.host]) as client:
             client.finish(rig.timeout * 3)
             server.finish(rig.timeout)
-            sizes = [5, LARGEST // 2 + 1]
+            sizes = [5, LARGEST * 3 // 4 + 1]
             client.judge(TROUBLE, [rf" {size} bytes .*Integrity check passed" for size in sizes])
         server.judge(TROUBLE, ["Doing an integrity check"])
 

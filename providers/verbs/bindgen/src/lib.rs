@@ -1,0 +1,3 @@
+//! A current bindgen, under the version that rdma-sys pins.
+
+pub use current::*;

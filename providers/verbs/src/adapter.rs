@@ -1,0 +1,219 @@
+//! The transport that core drives.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rudapl_core::*;
+use rudapl_provider::{Adapter, OpenError, Opened};
+use slab::Slab;
+
+use crate::capabilities::{self, count};
+use crate::cq_set::CqSet;
+use crate::datagram::Routes;
+use crate::endpoint::Endpoint;
+use crate::link::{Link, LinkKey, Role};
+use crate::number_map::NumberMap;
+use crate::port::{self, Port, failure};
+use crate::registrar::Memory;
+use crate::settings::Settings;
+use crate::shortage::refuse;
+use crate::slots::Slots;
+use crate::srq::SharedQueue;
+use crate::sys::{CmChannel, Poller};
+use crate::work_id::WorkId;
+
+/// One open IA.
+pub struct Verbs {
+    pub(crate) endpoints: Slots<Endpoint>,
+    /// By their queue pairs' numbers, which is all that SRQ completions and asynchronous events have.
+    pub(crate) by_number: NumberMap<Qp>,
+    pub(crate) cqs: CqSet,
+    pub(crate) srqs: Slots<SharedQueue>,
+    pub(crate) routes: Routes,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) links: Slab<Link>,
+    pub(crate) listeners: Slots<Vec<LinkKey>>,
+    pub(crate) lookups: NumberMap<LinkKey>,
+    pub(crate) timers: BTreeSet<(Instant, Timer)>,
+    /// Watches the completion channel, the device's events and `channel`, in that order.
+    pub(crate) poller: Poller<3>,
+    pub(crate) channel: Arc<CmChannel>,
+    pub(crate) port: Port,
+    pub(crate) settings: Settings,
+    /// Whether the driver sends the last-WQE event, once that is known.
+    pub(crate) sends_last_wqe: Option<bool>,
+    /// The device is gone or dead, and is not waited for.
+    pub(crate) failed: bool,
+}
+
+/// What is due at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    /// Say why the connection has ended.
+    Conclude(Qp),
+    /// Stop waiting for a disconnect reply.
+    Release(LinkKey),
+}
+
+impl Adapter for Verbs {
+    const NAME: &'static str = "rudapl-verbs";
+
+    fn open(parameters: &str) -> std::result::Result<Opened<Self>, OpenError> {
+        let (port, channel, anchor) = port::open(parameters)?;
+        let (context, capabilities) = (&port.context, capabilities::describe(&port));
+        let cqs = CqSet::new(context, count(port.device.max_cqe));
+        let poller = Poller::new([context.completion_fd(), context.async_fd(), channel.fd()]);
+        log::info!("opened port {} of {} at {}", port.number, port.device_name, port.address);
+        let mut transport = Self {
+            endpoints: Slots::new(),
+            by_number: NumberMap::default(),
+            cqs: cqs.map_err(|error| failure("make a completion queue", error))?,
+            srqs: Slots::new(),
+            routes: Routes::default(),
+            memory: Arc::new(Memory::new(context, &capabilities)),
+            links: Slab::new(),
+            listeners: Slots::new(),
+            lookups: NumberMap::default(),
+            timers: BTreeSet::new(),
+            poller: poller.map_err(|error| failure("watch the device's events", error))?,
+            channel,
+            port,
+            settings: Settings::from_environment(),
+            sends_last_wqe: None,
+            failed: false,
+        };
+        transport.add_link(anchor, Role::Anchor, None);
+        Ok(Opened {
+            registrar: transport.memory.clone(),
+            descriptor: transport.poller.fd(),
+            capabilities,
+            transport,
+        })
+    }
+}
+
+type Outcome<T = ()> = std::result::Result<T, Refusal>;
+
+impl Transport for Verbs {
+    const OFFLOADED: bool = true;
+
+    fn listen(&mut self, listener: ListenerId, port: u16) -> Outcome<u16> {
+        self.start_listening(listener, port)
+    }
+
+    fn unlisten(&mut self, listener: ListenerId) {
+        for link in self.listeners.remove(listener).into_iter().flat_map(|links| *links) {
+            self.links.remove(link);
+        }
+    }
+
+    fn connect(&mut self, host: &mut Host, qp: Qp, spec: &QueueSpec, to: SocketAddr, data: &[u8]) -> Outcome {
+        self.start_connection(host, qp, spec, to, data)
+    }
+
+    fn accept(
+        &mut self,
+        host: &mut Host,
+        request: RequestId,
+        qp: Qp,
+        spec: &QueueSpec,
+        data: &[u8],
+    ) -> Outcome {
+        self.accept_request(host, request as LinkKey, qp, spec, data)
+    }
+
+    fn reject(&mut self, _: &mut Host, request: RequestId, data: Option<&[u8]>) {
+        self.reject_request(request as LinkKey, data);
+    }
+
+    fn close(&mut self, host: &mut Host, qp: Qp, _: Close) {
+        self.close_endpoint(host, qp);
+    }
+
+    #[inline(always)]
+    fn posted(&mut self, host: &mut Host, qp: Qp) {
+        self.post_requests(host, qp);
+    }
+
+    fn drain(&mut self, host: &mut Host, qp: Qp) {
+        if let Some(endpoint) = self.endpoints.get_mut(qp) {
+            endpoint.draining = true;
+            self.resume(host, qp);
+        }
+    }
+
+    #[inline(always)]
+    fn recv_posted(&mut self, host: &mut Host, qp: Qp) {
+        self.post_recvs(host, qp);
+    }
+
+    fn srq_create(&mut self, srq: SrqId, zone: Zone, depth: u32, segments: u32) -> Outcome {
+        self.create_srq(srq, zone, depth, segments)
+    }
+
+    fn srq_resize(&mut self, srq: SrqId, depth: u32) -> Outcome {
+        self.resize_srq(srq, depth)
+    }
+
+    #[inline(always)]
+    fn srq_post(&mut self, srq: SrqId, token: u32, buffer: &Buffer) -> Outcome {
+        let queue = self.srqs.get_mut(srq).ok_or(Refusal::Resources)?;
+        queue
+            .srq
+            .post(WorkId::Shared(token).pack(), buffer.segments())
+            .map_err(|error| refuse("post to an SRQ", error))
+    }
+
+    fn srq_free(&mut self, srq: SrqId) {
+        self.free_srq(srq);
+    }
+
+    fn open_datagram(&mut self, host: &mut Host, qp: Qp, spec: &QueueSpec) -> Outcome {
+        self.create_datagram(host, qp, spec)
+    }
+
+    fn lookup(&mut self, host: &mut Host, lookup: LookupId, qp: Qp, to: SocketAddr, data: &[u8]) -> Outcome {
+        self.start_lookup(host, lookup, qp, to, data)
+    }
+
+    fn cancel_lookup(&mut self, _: &mut Host, lookup: LookupId) {
+        self.forget_lookup(lookup);
+    }
+
+    fn answer_lookup(
+        &mut self,
+        _: &mut Host,
+        request: RequestId,
+        qp: Qp,
+        data: &[u8],
+    ) -> Outcome<Destination> {
+        self.accept_lookup(request as LinkKey, qp, data)
+    }
+
+    fn free_route(&mut self, route: u64) {
+        self.routes.retire(route, &mut self.endpoints);
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, host: &mut Host) -> bool {
+        self.poll_queues(host)
+    }
+
+    fn service(&mut self, host: &mut Host, _: Instant) -> bool {
+        self.handle_events(host)
+    }
+
+    fn arm(&mut self, host: &mut Host) -> Armed {
+        if let (false, Err(error)) = (self.failed, self.cqs.arm()) {
+            self.fail(host, &format!("cannot notify of completions: {error}"));
+        }
+        // A completion that came before the request makes no notification.
+        if self.poll_queues(host) {
+            Armed::Busy
+        } else {
+            Armed::Until(self.timers.first().map(|timer| timer.0))
+        }
+    }
+}

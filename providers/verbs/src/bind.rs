@@ -1,0 +1,109 @@
+//! Binding memory windows.
+//!
+//! A bind waits until its queue is idle. A device may carry one out and yet flush it behind a stuck Send, and then
+//! nobody could know the window's key.
+
+use rdma_sys::{ibv_access_flags, ibv_mw_bind_info};
+use rudapl_core::{Bind, Fault, Window};
+
+use crate::endpoint::Endpoint;
+use crate::post::Obstacle;
+use crate::registrar::{Memory, Tables, next_key, remote_flags};
+use crate::sys::{Plain, Work};
+use crate::work_id::WorkId;
+
+/// What the device is doing to a window.
+pub struct Step {
+    window: Window,
+    /// Its key until then.
+    before: u32,
+    invalidates: bool,
+}
+
+impl Endpoint {
+    /// Posts the bind, or one step towards it.
+    #[cold]
+    pub fn post_bind(&mut self, memory: &Memory, bind: &Bind) -> Result<(), Obstacle> {
+        const FAILS: Obstacle = Obstacle::Fails(Fault::BindFailed);
+        if !self.sends.is_idle() {
+            return Err(Obstacle::Busy);
+        }
+        let Tables { regions, windows, .. } = &mut *memory.tables();
+        self.windows
+            .retain(|window| windows.get(&window.0).is_some_and(|state| state.owner == Some(self.qp)));
+        // While the window exists, core keeps the region.
+        let window = windows.get_mut(&bind.window.0).ok_or(FAILS)?;
+        let region = bind.region.map(|region| &regions[region.token as usize]);
+        let before = window.mw.key();
+        if window.busy || (bind.key ^ before) > 0xff {
+            log::error!(
+                "EP {}: another connection is binding the RMR, or had it bound and has ended",
+                self.qp
+            );
+            return Err(FAILS);
+        }
+        let mut range = ibv_mw_bind_info::zeroed();
+        if region.is_some() {
+            let zero_based =
+                if bind.range.zero_based { ibv_access_flags::IBV_ACCESS_ZERO_BASED.0 } else { 0 };
+            (range.addr, range.length) = (bind.range.address, bind.range.length);
+            range.mw_access_flags = remote_flags(bind.range.access).0 | zero_based;
+        }
+
+        let (seq, invalidates) = (self.sends.posted(), window.owner.is_some());
+        let id = |last| {
+            if last { WorkId::Request(self.qp, seq as u32) } else { WorkId::Extra(self.qp, seq as u32) }
+                .pack()
+        };
+        let last = match (&window.placeholder, region) {
+            // Type 1. The library chooses the next key, so those of binds that never ran are used up first.
+            (Some(placeholder), _) => {
+                let last = next_key(before) == bind.key;
+                let (region, range) =
+                    region.filter(|_| last).map_or((&**placeholder, Plain::zeroed()), |to| (to, range));
+                self.pair.bind(id(last), &mut window.mw, region, range)?;
+                last
+            }
+            // Type 2 must be invalid to be bound, and Soft-RoCE's driver crashes if it is invalidated twice.
+            (None, _) if invalidates => {
+                self.pair.post(Work::new(id(region.is_none()), &[]).invalidate(before).signalled(true))?;
+                region.is_none()
+            }
+            (None, Some(region)) => {
+                self.pair.post(
+                    Work::new(id(true), &[]).bind(&window.mw, bind.key, region, range).signalled(true),
+                )?;
+                window.mw.set_key(bind.key);
+                window.owner = Some(self.qp);
+                self.windows.push(bind.window);
+                true
+            }
+            (None, None) => {
+                self.sends.add(true);
+                self.sends.succeeded(seq);
+                return Err(Obstacle::Needless);
+            }
+        };
+        (window.busy, self.binding) = (true, Some(Step { window: bind.window, before, invalidates }));
+        if last {
+            self.sends.add(true);
+            return Ok(());
+        }
+        self.sends.add_extra();
+        Err(Obstacle::Busy)
+    }
+
+    /// The step that [`Endpoint::post_bind`] posted, if any, has ended.
+    #[cold]
+    pub fn finish_binding(&mut self, memory: &Memory, succeeded: bool) {
+        let Some(Step { window, before, invalidates }) = self.binding.take() else { return };
+        let mut tables = memory.tables();
+        let Some(window) = tables.windows.get_mut(&window.0) else { return };
+        window.busy = false;
+        match (&window.placeholder, succeeded) {
+            (Some(_), false) => window.mw.set_key(before),
+            (None, true) if invalidates => window.owner = None,
+            _ => {}
+        }
+    }
+}

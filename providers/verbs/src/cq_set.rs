@@ -1,0 +1,125 @@
+//! An IA's completion queues, which cannot overrun.
+//!
+//! Queue pairs share a few of them, and each reserves an entry for every slot that it has. A new one is three
+//! times the size of all the others together, so there are few to poll. An SRQ has one to itself.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::sys::{Context, Cq};
+
+/// The size of the first queue. Drivers round up to a power of two, and keep one entry for themselves.
+const FIRST_SIZE: u32 = 1023;
+
+/// See the module.
+pub struct CqSet {
+    context: Arc<Context>,
+    largest: u32,
+    members: Vec<Member>,
+}
+
+struct Member {
+    cq: Arc<Cq>,
+    /// The entries that queue pairs may reserve, and those that they have not. An SRQ's queue has none.
+    size: u32,
+    free: u32,
+    armed: bool,
+}
+
+/// The size of a new queue for `needed` entries, when there are `total` already.
+fn next_size(total: u64, needed: u32, largest: u32) -> u32 {
+    let wanted = (total * 3).max(needed.into()).max(FIRST_SIZE.into());
+    ((wanted + 1).next_power_of_two() - 1).min(largest.into()) as u32
+}
+
+impl CqSet {
+    /// A set with one queue. `largest` is the device's limit.
+    pub fn new(context: &Arc<Context>, largest: u32) -> io::Result<Self> {
+        let mut set = Self { context: context.clone(), largest, members: Vec::new() };
+        set.add(next_size(0, 0, largest), true)?;
+        Ok(set)
+    }
+
+    /// The queue at `place`, for polling them all.
+    #[inline(always)]
+    pub fn get(&self, place: usize) -> Option<&Cq> {
+        self.members.get(place).map(|member| &*member.cq)
+    }
+
+    /// The most entries that a queue can have.
+    pub fn largest(&self) -> u32 {
+        self.largest
+    }
+
+    /// Finds a queue with `entries` to spare.
+    pub fn reserve(&mut self, entries: u32) -> io::Result<Arc<Cq>> {
+        if !self.members.iter().any(|member| member.free >= entries) {
+            let total = self.members.iter().map(|member| u64::from(member.size)).sum();
+            self.add(next_size(total, entries, self.largest), true).or_else(|_| self.add(entries, true))?;
+        }
+        let member = self.members.iter_mut().find(|member| member.free >= entries);
+        let member = member.ok_or(io::Error::from_raw_os_error(libc::EINVAL))?;
+        member.free -= entries;
+        Ok(member.cq.clone())
+    }
+
+    /// Makes a queue for an SRQ. Give it back as if 0 entries had been reserved.
+    pub fn dedicate(&mut self, size: u32) -> io::Result<Arc<Cq>> {
+        self.add(size, false)
+    }
+
+    /// Gives back a reservation whose completions have all been read.
+    pub fn release(&mut self, cq: &Cq, entries: u32) {
+        let Some(place) = self.members.iter().position(|member| member.cq.key() == cq.key()) else { return };
+        let member = &mut self.members[place];
+        member.free += entries;
+        if place > 0 && member.free == member.size {
+            self.members.remove(place);
+        }
+    }
+
+    /// The queue with this key has notified, and will not do so again until it is armed.
+    pub fn notified(&mut self, key: usize) {
+        self.members
+            .iter_mut()
+            .filter(|member| member.cq.key() == key)
+            .for_each(|member| member.armed = false);
+    }
+
+    /// Has every queue notify of its next completion.
+    pub fn arm(&mut self) -> io::Result<()> {
+        for member in self.members.iter_mut().filter(|member| !member.armed) {
+            member.cq.request_notification()?;
+            member.armed = true;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, size: u32, shared: bool) -> io::Result<Arc<Cq>> {
+        let cq = Arc::new(Cq::new(&self.context, size)?);
+        // A thread may be asleep already.
+        cq.request_notification()?;
+        let size = if shared { size } else { 0 };
+        self.members.push(Member { cq: cq.clone(), size, free: size, armed: true });
+        Ok(cq)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thousand_deep_connections_need_few_queues() {
+        let (each, mut sizes) = (2 * 1024, Vec::new());
+        while sizes.iter().map(|size| size / each).sum::<u32>() < 1000 {
+            sizes.push(next_size(sizes.iter().sum::<u32>().into(), each, (1 << 22) - 1));
+        }
+        assert_eq!(sizes, [4095, 16383, 65535, 262_143, 1_048_575, 4_194_303]);
+    }
+
+    #[test]
+    fn no_queue_is_larger_than_the_device_allows() {
+        assert_eq!([next_size(0, 0, 255), next_size(1 << 40, 1, 32767)], [255, 32767]);
+    }
+}

@@ -1,0 +1,209 @@
+//! Hands core's requests and Recvs to the device.
+
+use std::io;
+use std::time::Duration;
+
+use rudapl_core::{Fault, Host, Op, Qp, Request, Segment};
+
+use crate::adapter::Verbs;
+use crate::close::IWARP_GRACE;
+use crate::datagram::{QKEY, Routes};
+use crate::endpoint::{Endpoint, Kind};
+use crate::sys::Work;
+use crate::work_id::WorkId;
+
+/// Why the next request has not been posted.
+pub enum Obstacle {
+    /// It waits for earlier work to complete.
+    Busy,
+    /// It fails, and all before it have succeeded.
+    Fails(Fault),
+    /// It is complete without the device.
+    Needless,
+    /// The device has refused it.
+    Refused(io::Error),
+}
+
+impl From<io::Error> for Obstacle {
+    fn from(error: io::Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl Verbs {
+    /// Posts the requests that the device does not have yet, as far as it can take them.
+    #[inline(always)]
+    pub(crate) fn post_requests(&mut self, host: &mut Host, qp: Qp) {
+        let Some(endpoint) = self.endpoints.get_mut(qp).filter(|endpoint| !endpoint.signs.stopped) else {
+            return;
+        };
+        let waited = std::mem::take(&mut endpoint.backlog);
+        while let Some(request) = host.request(qp, endpoint.sends.posted()) {
+            let posted = match &request.op {
+                Op::Bind(bind) => endpoint.post_bind(&self.memory, bind),
+                _ => endpoint.post_transfer(request, waited, &mut self.routes),
+            };
+            match posted {
+                Ok(()) => {}
+                Err(Obstacle::Needless) => host.completed(qp, endpoint.sends.completed()),
+                Err(obstacle) => return self.obstructed(host, qp, obstacle),
+            }
+        }
+        if endpoint.draining {
+            self.mark_end(host, qp);
+        }
+    }
+
+    #[cold]
+    fn obstructed(&mut self, host: &mut Host, qp: Qp, obstacle: Obstacle) {
+        let Some(endpoint) = self.endpoints.get_mut(qp) else { return };
+        let seq = endpoint.sends.posted();
+        match obstacle {
+            Obstacle::Busy => {
+                endpoint.backlog = true;
+                if !endpoint.sends.awaits_completion() {
+                    self.mark_end(host, qp);
+                }
+            }
+            Obstacle::Fails(fault) => {
+                endpoint.signs.stopped = true;
+                host.failed(qp, seq, fault);
+            }
+            Obstacle::Needless => {}
+            Obstacle::Refused(error) => {
+                endpoint.signs.excusable = Some((seq, Fault::LocalEp));
+                self.refused(host, qp, &error);
+            }
+        }
+    }
+
+    /// [`Verbs::post_requests`], off the fast path.
+    #[inline(never)]
+    pub(crate) fn resume(&mut self, host: &mut Host, qp: Qp) {
+        self.post_requests(host, qp);
+    }
+
+    /// Makes sure that a completion follows the requests posted so far.
+    #[cold]
+    fn mark_end(&mut self, host: &mut Host, qp: Qp) {
+        let Some(endpoint) = self.endpoints.get_mut(qp) else { return };
+        if endpoint.sends.needs_marker() && endpoint.sends.has_extras() {
+            endpoint.backlog = true;
+            return;
+        }
+        endpoint.draining &= endpoint.backlog;
+        if let Err(error) = endpoint.post_marker() {
+            self.refused(host, qp, &error);
+        }
+    }
+
+    /// An iWARP device refuses work once its peer has left, and says why only later.
+    #[cold]
+    fn refused(&mut self, host: &mut Host, qp: Qp, error: &io::Error) {
+        log::warn!("EP {qp}: the device has refused a post: {error}");
+        self.suspect(host, qp, if self.port.is_iwarp { IWARP_GRACE } else { Duration::ZERO });
+    }
+
+    /// Posts the Recvs that the device does not have yet, as far as it can take them.
+    #[inline(always)]
+    pub(crate) fn post_recvs(&mut self, host: &mut Host, qp: Qp) {
+        let Some(endpoint) = self.endpoints.get_mut(qp).filter(|endpoint| !endpoint.signs.stopped) else {
+            return;
+        };
+        let posted = {
+            let mut recvs = host.recvs(qp);
+            match (recvs.len() - endpoint.recvs as usize, recvs.next_back()) {
+                (1, Some(newest)) if endpoint.recvs < endpoint.recv_slots => {
+                    endpoint.post_recv(newest.segments())
+                }
+                (0, _) => Ok(()),
+                _ => endpoint.post_waiting_recvs(host),
+            }
+        };
+        if let Err(error) = posted {
+            self.refused(host, qp, &error);
+        }
+    }
+}
+
+impl Endpoint {
+    #[inline(always)]
+    fn post_transfer(
+        &mut self,
+        request: &Request,
+        waited: bool,
+        routes: &mut Routes,
+    ) -> Result<(), Obstacle> {
+        if !self.sends.has_room() {
+            return Err(Obstacle::Busy);
+        }
+        let Request { op, buffer, fenced, suppressed, .. } = request;
+        let (mut fenced, mut segments) = (*fenced, buffer.segments());
+        let fetches = matches!(op, Op::Read { .. } | Op::FetchAdd { .. } | Op::CompareSwap { .. });
+        if fetches {
+            if self.reads.1 == 0 {
+                return Err(self.forbid_read());
+            }
+            if self.kind == Kind::Iwarp {
+                // siw wants exactly one sink, and cannot fence a Read, which follows earlier ones anyway.
+                const NO_SINK: &[Segment] = &[Segment { address: 0, length: 0, key: 0 }];
+                (fenced, segments) = (false, if segments.is_empty() { NO_SINK } else { segments });
+            }
+        }
+        let mut work = Work::new(WorkId::Request(self.qp, self.sends.posted() as u32).pack(), segments);
+        match *op {
+            Op::Send { solicited, invalidate } => work.send(solicited, invalidate),
+            Op::Write { remote, immediate } => work.write(remote, immediate),
+            Op::Read { remote } => work.read(remote),
+            Op::FetchAdd { remote, add } => work.atomic(remote, add, None),
+            Op::CompareSwap { remote, compare, swap } => work.atomic(remote, compare, Some(swap)),
+            Op::SendTo(to) => work.send_to(routes.handle(to.route, self.pair.pd())?, to.qpn, QKEY),
+            Op::Bind(_) => unreachable!("a bind is not a transfer"),
+        };
+        let signalled = self.sends.must_signal(*suppressed);
+        // A fenced request may be sending what an earlier Read has yet to bring.
+        let small = (1..=self.max_inline).contains(&buffer.length()) && !fetches && !fenced;
+        // SAFETY: unless the request has waited, core has just checked its segments against their LMRs.
+        unsafe { work.inline(small && buffer.is_direct() && !waited) };
+        self.pair.post(work.signalled(signalled).fenced(fenced))?;
+        self.sends.add(signalled);
+        Ok(())
+    }
+
+    /// With no Reads allowed, a device would hold this one for ever (EP-36).
+    #[cold]
+    fn forbid_read(&self) -> Obstacle {
+        if !self.sends.is_idle() {
+            return Obstacle::Busy;
+        }
+        log::error!("EP {}: the peer allows no RDMA Read or atomic: its max_rdma_read_in is 0", self.qp);
+        Obstacle::Fails(Fault::RemoteResponder)
+    }
+
+    /// Follows unsignalled requests with a signalled, empty RDMA Write, which the peer does not notice.
+    pub fn post_marker(&mut self) -> io::Result<()> {
+        if self.sends.needs_marker() {
+            let id = WorkId::Extra(self.qp, self.sends.posted() as u32);
+            self.pair.post(Work::new(id.pack(), &[]).signalled(true))?;
+            self.sends.add_extra();
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_recv(&mut self, segments: &[Segment]) -> io::Result<()> {
+        self.pair.post_recv(WorkId::Recv(self.qp).pack(), segments)?;
+        self.recvs += 1;
+        Ok(())
+    }
+
+    /// Tops up a queue that is half empty, so that the walk through core's list is paid for by many posts.
+    #[cold]
+    fn post_waiting_recvs(&mut self, host: &Host) -> io::Result<()> {
+        if self.recvs > self.recv_slots / 2 {
+            return Ok(());
+        }
+        let mut waiting = host.recvs(self.qp).take(self.recv_slots as usize).skip(self.recvs as usize);
+        waiting.try_for_each(|buffer| self.post_recv(buffer.segments()))
+    }
+}

@@ -1,0 +1,230 @@
+//! Protection domains, regions and windows.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rdma_sys::{ibv_access_flags as Flags, ibv_mw_type};
+use rudapl_core::{Access, Capabilities, Qp, Range, Refusal, Registrar, Registration, Scope, Window, Zone};
+use slab::Slab;
+
+use crate::number_map::NumberMap;
+use crate::shortage::refuse;
+use crate::sys::{Context, Mr, Mw, Pd};
+
+/// An IA's registered memory.
+pub struct Memory {
+    context: Arc<Context>,
+    /// The access that the device knows.
+    known: Flags,
+    tables: Mutex<Tables>,
+}
+
+/// Locked across a post, which never allocates, but across no other call into C: that could reach a `malloc`
+/// hook, and so `dat_lmr_free`.
+#[derive(Default)]
+pub struct Tables {
+    zones: Slab<ZoneState>,
+    pub regions: Slab<Mr>,
+    /// Numbers are not reused, because a queued bind may name a window that has been freed.
+    pub windows: NumberMap<WindowState>,
+    last_window: u64,
+}
+
+struct ZoneState {
+    pd: Arc<Pd>,
+    placeholder: Option<Arc<Mr>>,
+}
+
+/// A window, and what the device has been told of it.
+pub struct WindowState {
+    pub mw: Mw,
+    pd: Arc<Pd>,
+    /// Of type 1: a region to name in an unbind, since providers read through that pointer even then.
+    pub placeholder: Option<Arc<Mr>>,
+    /// The key that [`Registrar::next_key`] gave last.
+    issued: u32,
+    /// Of type 2: the connection that it is bound to, or being bound to.
+    pub owner: Option<Qp>,
+    /// The device has not yet finished a bind of it.
+    pub busy: bool,
+}
+
+/// A key's successor. The low byte is the owner's to choose.
+pub fn next_key(key: u32) -> u32 {
+    key & !0xff | key.wrapping_add(1) & 0xff
+}
+
+/// The verbs flags for what peers may do.
+pub fn remote_flags(access: Access) -> Flags {
+    let pairs = [
+        (Access::REMOTE_READ, Flags::IBV_ACCESS_REMOTE_READ),
+        (Access::REMOTE_WRITE, Flags::IBV_ACCESS_REMOTE_WRITE),
+        (Access::REMOTE_ATOMIC, Flags::IBV_ACCESS_REMOTE_ATOMIC),
+    ];
+    pairs.into_iter().filter(|(ours, _)| access.contains(*ours)).fold(Flags(0), |all, (_, flag)| all | flag)
+}
+
+impl Memory {
+    /// Empty tables.
+    pub fn new(context: &Arc<Context>, device: &Capabilities) -> Self {
+        let mut known =
+            Flags::IBV_ACCESS_LOCAL_WRITE | remote_flags(Access::REMOTE_READ | Access::REMOTE_WRITE);
+        if device.atomics {
+            known |= Flags::IBV_ACCESS_REMOTE_ATOMIC;
+        }
+        if device.pz_windows || device.ep_windows {
+            known |= Flags::IBV_ACCESS_MW_BIND;
+        }
+        Self { context: context.clone(), known, tables: Mutex::default() }
+    }
+
+    /// Takes the lock.
+    pub fn tables(&self) -> MutexGuard<'_, Tables> {
+        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A zone's protection domain.
+    pub fn pd(&self, zone: Zone) -> Arc<Pd> {
+        self.tables().zones[zone.0 as usize].pd.clone()
+    }
+
+    /// A peer's Send has revoked this key.
+    #[cold]
+    pub fn invalidated(&self, windows: &[Window], key: u32) {
+        let mut tables = self.tables();
+        for window in windows {
+            if let Some(state) = tables.windows.get_mut(&window.0).filter(|state| state.mw.key() == key) {
+                state.owner = None;
+            }
+        }
+    }
+
+    /// Frees a type 2 window from a connection that has ended.
+    ///
+    /// Only that connection could invalidate it, and a bound window keeps its queue pair from being destroyed,
+    /// so a new window takes its place.
+    pub fn disown(&self, window: Window, qp: Qp) {
+        let owned = |state: &&mut WindowState| state.owner == Some(qp);
+        let Some(pd) = self.tables().windows.get_mut(&window.0).filter(owned).map(|state| state.pd.clone())
+        else {
+            return;
+        };
+        let fresh = Mw::new(&pd, ibv_mw_type::IBV_MW_TYPE_2)
+            .map_err(|error| refuse("replace a memory window", error));
+        let mut tables = self.tables();
+        let Ok(mut mw) = fresh else {
+            // Its later binds fail.
+            let gone = tables.windows.remove(&window.0);
+            drop(tables);
+            return drop(gone);
+        };
+        if let Some(state) = tables.windows.get_mut(&window.0) {
+            (state.issued, state.owner, state.busy) = (mw.key(), None, false);
+            std::mem::swap(&mut state.mw, &mut mw);
+        }
+        drop(tables);
+    }
+
+    fn placeholder(&self, zone: Zone, pd: &Arc<Pd>) -> io::Result<Arc<Mr>> {
+        static BYTE: std::sync::atomic::AtomicU8 = std::sync::atomic::AtomicU8::new(0);
+        if let Some(region) = self.tables().zones[zone.0 as usize].placeholder.clone() {
+            return Ok(region);
+        }
+        let address = BYTE.as_ptr() as u64;
+        let region = Arc::new(Mr::new(pd, address, 1, address, Flags::IBV_ACCESS_MW_BIND)?);
+        self.tables().zones[zone.0 as usize].placeholder.get_or_insert_with(|| region.clone());
+        Ok(region)
+    }
+}
+
+impl Registrar for Memory {
+    fn create_zone(&self) -> Result<Zone, Refusal> {
+        let pd = Arc::new(Pd::new(&self.context).map_err(|error| refuse("make a protection domain", error))?);
+        Ok(Zone(self.tables().zones.insert(ZoneState { pd, placeholder: None }) as u64))
+    }
+
+    fn free_zone(&self, zone: Zone) {
+        let _unlocked = self.tables().zones.remove(zone.0 as usize);
+    }
+
+    fn register(&self, zone: Zone, range: Range) -> Result<Registration, Refusal> {
+        let Range { address, length, access, zero_based } = range;
+        // SAFETY: a plain query.
+        if zero_based && address % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64 != 0 {
+            log::error!(
+                "cannot register {address:#x} as zero-based: verbs need it to be the start of a page"
+            );
+            return Err(Refusal::Unsupported);
+        }
+        let (pd, origin) = (self.pd(zone), if zero_based { 0 } else { address });
+        let register = |flags| Mr::new(&pd, address, length, origin, flags & self.known);
+        // Verbs let a peer write only where this side may.
+        let written = access.intersects(Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+        let flags = remote_flags(access) | if written { Flags::IBV_ACCESS_LOCAL_WRITE } else { Flags(0) };
+        let region = match register(flags | Flags::IBV_ACCESS_MW_BIND) {
+            // The kernel pins for writing whatever can have windows, which a read-only mapping refuses.
+            Err(error) if !written && error.raw_os_error() == Some(libc::EFAULT) => register(flags),
+            result => result,
+        };
+        let region =
+            region.map_err(|error| refuse(&format!("register {length} bytes at {address:#x}"), error))?;
+        let (local_key, remote_key) = region.keys();
+        Ok(Registration { token: self.tables().regions.insert(region) as u64, local_key, remote_key, origin })
+    }
+
+    fn deregister(&self, registration: Registration) {
+        let _unlocked = self.tables().regions.remove(registration.token as usize);
+    }
+
+    fn create_window(&self, zone: Zone, scope: Scope) -> Result<Window, Refusal> {
+        let pd = self.pd(zone);
+        let made = match scope {
+            Scope::Pz => self
+                .placeholder(zone, &pd)
+                .and_then(|placeholder| Ok((Mw::new(&pd, ibv_mw_type::IBV_MW_TYPE_1)?, Some(placeholder)))),
+            Scope::Ep => Mw::new(&pd, ibv_mw_type::IBV_MW_TYPE_2).map(|mw| (mw, None)),
+        };
+        let (mw, placeholder) = made.map_err(|error| refuse("make a memory window", error))?;
+        let mut tables = self.tables();
+        tables.last_window += 1;
+        let window = Window(tables.last_window);
+        tables.windows.insert(
+            window.0,
+            WindowState { issued: mw.key(), mw, pd, placeholder, owner: None, busy: false },
+        );
+        Ok(window)
+    }
+
+    fn next_key(&self, window: Window) -> u32 {
+        self.tables().windows.get_mut(&window.0).map_or(0, |state| {
+            state.issued = next_key(state.issued);
+            state.issued
+        })
+    }
+
+    fn free_window(&self, window: Window) {
+        let _unlocked = self.tables().windows.remove(&window.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_keys_low_byte_wraps_alone() {
+        assert_eq!(
+            [0x1234_5600, 0x1234_56ff, u32::MAX].map(next_key),
+            [0x1234_5601, 0x1234_5600, 0xffff_ff00]
+        );
+    }
+
+    #[test]
+    fn local_access_gives_peers_nothing() {
+        assert_eq!(remote_flags(Access::LOCAL_READ | Access::LOCAL_WRITE).0, 0);
+        assert_eq!(
+            remote_flags(Access::LOCAL_WRITE | Access::REMOTE_READ).0,
+            Flags::IBV_ACCESS_REMOTE_READ.0
+        );
+    }
+}

@@ -1,0 +1,263 @@
+//! An open device and its event descriptors.
+
+use std::ffi::c_int;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+use std::ptr::{NonNull, null_mut};
+
+use rdma_sys::*;
+use rudapl_provider::fork;
+
+use super::{CmId, Plain, adopt, check, created, destroyed, text};
+
+unsafe extern "C" {
+    /// Behind the inline `ibv_query_gid_ex`, which rdma-sys lacks.
+    fn _ibv_query_gid_ex(
+        context: *mut ibv_context,
+        port: u32,
+        index: u32,
+        entry: *mut ibv_gid_entry,
+        flags: u32,
+        entry_size: usize,
+    ) -> c_int;
+}
+
+/// The names of this machine's RDMA devices.
+pub fn device_names() -> Vec<String> {
+    let mut count = 0;
+    // SAFETY: the list holds `count` devices until it is freed.
+    unsafe {
+        let list = ibv_get_device_list(&mut count);
+        if list.is_null() {
+            return Vec::new();
+        }
+        let names = (0..count as usize).map(|at| text(ibv_get_device_name(*list.add(at)))).collect();
+        ibv_free_device_list(list);
+        names
+    }
+}
+
+/// A device, opened for one IA, with its completion channel.
+///
+/// librdmacm's own context is shared by the whole process, and so are its asynchronous events.
+pub struct Context {
+    raw: NonNull<ibv_context>,
+    channel: *mut ibv_comp_channel,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+/// What a device reports outside its completion queues.
+#[derive(Clone, Copy, Debug)]
+pub enum AsyncEvent {
+    /// The queue pair with this number has failed through a fault of its own.
+    QpFatal(u32),
+    /// The queue pair has failed because of its peer's request.
+    QpViolated(u32),
+    /// The failed queue pair will take no more buffers from its SRQ.
+    LastWqe(u32),
+    /// The SRQ that was made with this tag has failed.
+    SrqFailed(u32),
+    /// A completion queue, or the whole device, has failed.
+    Fatal,
+    /// This port has gone down.
+    PortDown(u8),
+    /// Nothing to act on.
+    Other,
+}
+
+impl Context {
+    /// Opens the device that `id` is bound to.
+    pub fn open(id: &CmId) -> io::Result<Self> {
+        let device = id.device().ok_or(io::Error::from_raw_os_error(libc::ENODEV))?;
+        // SAFETY: `id` keeps the device listed, and the rest are the objects just made.
+        unsafe {
+            // Older kernels give a parent's registered pages to the child at the parent's next store.
+            if ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0 {
+                log::warn!(
+                    "memory was registered before this IA was opened, so fork is unsafe on this kernel"
+                );
+            }
+            let raw = created(ibv_open_device(device.as_ptr()))?;
+            let mut context = Self { raw, channel: null_mut() };
+            fork::track(raw.as_ref().cmd_fd);
+            adopt(context.async_fd());
+            context.channel = created(ibv_create_comp_channel(raw.as_ptr()))?.as_ptr();
+            adopt(context.completion_fd());
+            Ok(context)
+        }
+    }
+
+    pub(super) fn raw(&self) -> *mut ibv_context {
+        self.raw.as_ptr()
+    }
+
+    pub(super) fn channel(&self) -> *mut ibv_comp_channel {
+        self.channel
+    }
+
+    /// Readable while [`Context::next_async_event`] has something.
+    pub fn async_fd(&self) -> RawFd {
+        // SAFETY: the context is open.
+        unsafe { self.raw.as_ref().async_fd }
+    }
+
+    /// Readable while [`Context::next_notified_cq`] has something.
+    pub fn completion_fd(&self) -> RawFd {
+        // SAFETY: the channel exists once `open` has got this far.
+        unsafe { (*self.channel).fd }
+    }
+
+    /// Whether the device speaks iWARP, and not InfiniBand's transport.
+    pub fn is_iwarp(&self) -> bool {
+        // SAFETY: a context keeps its device.
+        unsafe { (*self.raw.as_ref().device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP }
+    }
+
+    /// The device's limits.
+    pub fn attributes(&self) -> io::Result<ibv_device_attr> {
+        let mut attributes = ibv_device_attr::zeroed();
+        // SAFETY: the context is open.
+        check(unsafe { ibv_query_device(self.raw(), &mut attributes) })?;
+        Ok(attributes)
+    }
+
+    /// A port's state.
+    pub fn port(&self, port: u8) -> io::Result<ibv_port_attr> {
+        let mut attributes = ibv_port_attr::zeroed();
+        // SAFETY: this entry point fills a prefix of the struct, which has every field that we read.
+        check(unsafe { ibv_query_port(self.raw(), port, (&raw mut attributes).cast()) })?;
+        Ok(attributes)
+    }
+
+    /// An entry of a port's GID table, as GID and type, unless it is empty.
+    pub fn gid(&self, port: u8, index: u8) -> Option<([u8; 16], ibv_gid_type)> {
+        let mut entry = ibv_gid_entry::zeroed();
+        // SAFETY: the call is told the entry's size, and any bytes are a GID.
+        unsafe {
+            let found =
+                _ibv_query_gid_ex(self.raw(), port.into(), index.into(), &mut entry, 0, size_of_val(&entry));
+            (found == 0).then_some((entry.gid.raw, entry.gid_type))
+        }
+    }
+
+    /// Where a port keeps a partition key, which is in network order.
+    pub fn pkey_index(&self, port: u8, pkey: u16) -> Option<u16> {
+        // SAFETY: the context is open.
+        unsafe { ibv_get_pkey_index(self.raw(), port, pkey) }.try_into().ok()
+    }
+
+    /// The [`super::Cq::key`] of a queue that has used up its request for notification.
+    pub fn next_notified_cq(&self) -> io::Result<usize> {
+        let (mut cq, mut tag) = (null_mut(), null_mut());
+        // SAFETY: a queue cannot be destroyed between its event and the acknowledgement.
+        unsafe {
+            check(ibv_get_cq_event(self.channel, &mut cq, &mut tag))?;
+            ibv_ack_cq_events(cq, 1);
+        }
+        Ok(cq as usize)
+    }
+
+    /// The oldest asynchronous event; `WouldBlock` if there is none.
+    pub fn next_async_event(&self) -> io::Result<AsyncEvent> {
+        use ibv_event_type::*;
+        let mut event = MaybeUninit::<ibv_async_event>::zeroed();
+        let event = event.as_mut_ptr();
+        // SAFETY: the type, which says which element is valid, is read as a number because a newer kernel's
+        // may be outside the Rust enum. The element cannot be destroyed before the acknowledgement.
+        unsafe {
+            check(ibv_get_async_event(self.raw(), event))?;
+            let number = (&raw const (*event).event_type).cast::<u32>().read();
+            let is = |kind| number == kind as u32;
+            let element = &(*event).element;
+            let copy = if is(IBV_EVENT_QP_FATAL) {
+                AsyncEvent::QpFatal((*element.qp).qp_num)
+            } else if is(IBV_EVENT_QP_REQ_ERR) || is(IBV_EVENT_QP_ACCESS_ERR) {
+                AsyncEvent::QpViolated((*element.qp).qp_num)
+            } else if is(IBV_EVENT_QP_LAST_WQE_REACHED) {
+                AsyncEvent::LastWqe((*element.qp).qp_num)
+            } else if is(IBV_EVENT_SRQ_ERR) {
+                AsyncEvent::SrqFailed((*element.srq).srq_context as u32)
+            } else if is(IBV_EVENT_CQ_ERR) || is(IBV_EVENT_DEVICE_FATAL) {
+                AsyncEvent::Fatal
+            } else if is(IBV_EVENT_PORT_ERR) {
+                AsyncEvent::PortDown(element.port_num as u8)
+            } else {
+                AsyncEvent::Other
+            };
+            ibv_ack_async_event(event);
+            log::trace!("asynchronous event {number}: {copy:?}");
+            Ok(copy)
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: whatever was made from the context held it, and so is gone.
+        unsafe {
+            if !self.channel.is_null() {
+                fork::untrack(self.completion_fd());
+                destroyed("a completion channel", ibv_destroy_comp_channel(self.channel));
+            }
+            fork::untrack(self.async_fd());
+            fork::untrack(self.raw.as_ref().cmd_fd);
+            destroyed("a device context", ibv_close_device(self.raw()));
+        }
+    }
+}
+
+/// One descriptor that is readable while any of `N` others is.
+pub struct Poller<const N: usize> {
+    fd: RawFd,
+    sources: [RawFd; N],
+}
+
+impl<const N: usize> Poller<N> {
+    /// Watches `sources`.
+    pub fn new(sources: [RawFd; N]) -> io::Result<Self> {
+        // SAFETY: a plain system call.
+        let fd = unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) };
+        check(fd.min(0))?;
+        fork::track(fd);
+        let poller = Self { fd, sources };
+        for (place, source) in sources.into_iter().enumerate() {
+            let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: place as u64 };
+            // SAFETY: a plain system call.
+            check(unsafe { libc::epoll_ctl(fd, libc::EPOLL_CTL_ADD, source, &mut event) })?;
+        }
+        Ok(poller)
+    }
+
+    /// The descriptor to sleep on.
+    pub fn fd(&self) -> RawFd {
+        self.fd
+    }
+
+    /// Which sources are readable now.
+    pub fn ready(&self) -> [bool; N] {
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; N];
+        // SAFETY: there is room for `N` events.
+        let count = unsafe { libc::epoll_wait(self.fd, events.as_mut_ptr(), N as c_int, 0) };
+        let events = &events[..count.max(0) as usize];
+        std::array::from_fn(|place| events.iter().any(|event| { event.u64 } == place as u64))
+    }
+
+    /// Stops watching a source that has hung up, and so would be readable for ever.
+    pub fn forget(&self, place: usize) {
+        // SAFETY: a plain system call.
+        unsafe { libc::epoll_ctl(self.fd, libc::EPOLL_CTL_DEL, self.sources[place], null_mut()) };
+    }
+}
+
+impl<const N: usize> Drop for Poller<N> {
+    fn drop(&mut self) {
+        fork::untrack(self.fd);
+        // SAFETY: the descriptor is ours.
+        unsafe { libc::close(self.fd) };
+    }
+}

@@ -1,0 +1,125 @@
+//! A protection domain, and what lives in it besides queues.
+
+use std::io;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use rdma_sys::*;
+
+use super::{Context, created, destroyed};
+
+/// A protection domain.
+pub struct Pd {
+    raw: NonNull<ibv_pd>,
+    _context: Arc<Context>,
+}
+
+/// A memory region.
+pub struct Mr {
+    raw: NonNull<ibv_mr>,
+    _pd: Arc<Pd>,
+}
+
+/// A memory window.
+pub struct Mw {
+    raw: NonNull<ibv_mw>,
+    _pd: Arc<Pd>,
+}
+
+/// An address handle.
+pub struct Ah {
+    raw: NonNull<ibv_ah>,
+    pd: Arc<Pd>,
+}
+
+macro_rules! owner {
+    ($($name:ident: $raw:ident, $what:literal, $destroy:ident;)*) => {$(
+        // SAFETY: libibverbs is thread-safe.
+        unsafe impl Send for $name {}
+        // SAFETY: as above.
+        unsafe impl Sync for $name {}
+
+        impl $name {
+            pub(super) fn raw(&self) -> *mut $raw {
+                self.raw.as_ptr()
+            }
+        }
+
+        impl Drop for $name {
+            fn drop(&mut self) {
+                // SAFETY: this is the only owner.
+                destroyed($what, unsafe { $destroy(self.raw()) });
+            }
+        }
+    )*};
+}
+owner! {
+    Pd: ibv_pd, "a protection domain", ibv_dealloc_pd;
+    Mr: ibv_mr, "a memory region", ibv_dereg_mr;
+    Mw: ibv_mw, "a memory window", ibv_dealloc_mw;
+    Ah: ibv_ah, "an address handle", ibv_destroy_ah;
+}
+
+impl Pd {
+    /// Allocates a domain.
+    pub fn new(context: &Arc<Context>) -> io::Result<Self> {
+        // SAFETY: the context is open.
+        Ok(Self { raw: created(unsafe { ibv_alloc_pd(context.raw()) })?, _context: context.clone() })
+    }
+}
+
+impl Mr {
+    /// Registers `length` bytes at `address`, whose first byte transfers will name `origin`.
+    pub fn new(
+        pd: &Arc<Pd>,
+        address: u64,
+        length: u64,
+        origin: u64,
+        access: ibv_access_flags,
+    ) -> io::Result<Self> {
+        // SAFETY: the kernel checks the range and pins its pages; the library does not touch them.
+        let raw = unsafe { ibv_reg_mr_iova2(pd.raw(), address as *mut _, length as usize, origin, access.0) };
+        Ok(Self { raw: created(raw)?, _pd: pd.clone() })
+    }
+
+    /// The local key and the remote key.
+    pub fn keys(&self) -> (u32, u32) {
+        // SAFETY: the region is registered.
+        unsafe { (self.raw.as_ref().lkey, self.raw.as_ref().rkey) }
+    }
+}
+
+impl Mw {
+    /// Allocates an unbound window.
+    pub fn new(pd: &Arc<Pd>, kind: ibv_mw_type::Type) -> io::Result<Self> {
+        // SAFETY: the domain is allocated.
+        let raw = unsafe { ibv_alloc_mw(pd.raw(), kind) };
+        Ok(Self { raw: created(raw.unwrap_or(null_mut()))?, _pd: pd.clone() })
+    }
+
+    /// The key that the library takes the window to have, and names it by in the next bind.
+    pub fn key(&self) -> u32 {
+        // SAFETY: the window is allocated.
+        unsafe { self.raw.as_ref().rkey }
+    }
+
+    /// Corrects [`Mw::key`], which verbs leave to the caller after a failed bind or one of type 2.
+    pub fn set_key(&mut self, key: u32) {
+        // SAFETY: the window is allocated, and borrowed exclusively.
+        unsafe { self.raw.as_mut().rkey = key };
+    }
+}
+
+impl Ah {
+    /// Makes a handle for the datagram queue pairs of `pd`.
+    pub fn new(pd: &Arc<Pd>, mut path: ibv_ah_attr) -> io::Result<Self> {
+        // SAFETY: the domain is allocated.
+        Ok(Self { raw: created(unsafe { ibv_create_ah(pd.raw(), &mut path) })?, pd: pd.clone() })
+    }
+
+    /// Whether the queue pairs of `pd` may use it.
+    #[inline]
+    pub fn serves(&self, pd: &Arc<Pd>) -> bool {
+        Arc::ptr_eq(&self.pd, pd)
+    }
+}

@@ -1,0 +1,86 @@
+//! Owners of the objects of libibverbs and librdmacm.
+//!
+//! Each keeps alive what it was made from, so they can be dropped in any order. Both libraries are thread-safe.
+
+mod cm;
+mod device;
+#[cfg(test)]
+mod layout;
+mod memory;
+mod queue;
+mod work;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io;
+use std::os::fd::RawFd;
+use std::ptr::NonNull;
+
+use rudapl_provider::fork;
+
+pub use self::cm::{CmChannel, CmEvent, CmId, Offer};
+pub use self::device::{AsyncEvent, Context, Poller, device_names};
+pub use self::memory::{Ah, Mr, Mw, Pd};
+pub use self::queue::{Cq, QpShape, QueuePair, Srq};
+pub use self::work::{Work, WorkCompletion};
+
+/// A C struct for which all zeroes are a value, and the usual starting point.
+///
+/// # Safety
+/// Every field is an integer, a raw pointer, or an aggregate of those.
+pub unsafe trait Plain: Sized {
+    /// The value of all zeroes.
+    #[inline(always)]
+    fn zeroed() -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { std::mem::zeroed() }
+    }
+}
+
+macro_rules! plain {
+    ($($name:ident),*) => {$(
+        // SAFETY: see the struct's definition.
+        unsafe impl Plain for rdma_sys::$name {}
+    )*};
+}
+plain!(ibv_ah_attr, ibv_device_attr, ibv_gid_entry, ibv_mw_bind_info, ibv_port_attr, ibv_qp_attr);
+plain!(ibv_qp_init_attr, ibv_send_wr, ibv_srq_init_attr, rdma_conn_param);
+
+/// The result of a call that returns an object, or null and `errno`.
+fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
+    NonNull::new(object).ok_or_else(io::Error::last_os_error)
+}
+
+/// The result of a call that returns 0, an error number, or -1 and `errno`. Providers differ in which.
+#[inline(always)]
+fn check(result: c_int) -> io::Result<()> {
+    match result {
+        0 => Ok(()),
+        -1 => Err(io::Error::last_os_error()),
+        number => Err(io::Error::from_raw_os_error(number.saturating_abs())),
+    }
+}
+
+/// Reports a failure to destroy. The kernel frees what is left when the device is closed.
+fn destroyed(what: &str, result: c_int) {
+    match check(result) {
+        // EIO: the device is gone, and has taken the object with it.
+        Err(error) if error.raw_os_error() != Some(libc::EIO) => log::warn!("cannot destroy {what}: {error}"),
+        _ => {}
+    }
+}
+
+/// Makes a library's event descriptor non-blocking, and has a forked child close it.
+fn adopt(fd: RawFd) {
+    // SAFETY: plain system calls, which cannot fail on an open descriptor.
+    unsafe { libc::fcntl(fd, libc::F_SETFL, libc::fcntl(fd, libc::F_GETFL) | libc::O_NONBLOCK) };
+    fork::track(fd);
+}
+
+/// Copies a string out of C.
+///
+/// # Safety
+/// `string` is terminated.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
+}

@@ -1,0 +1,223 @@
+//! Completion queues, shared receive queues and queue pairs.
+//!
+//! Posting is safe here because the device checks every segment against its key. The exception, an inline send,
+//! is in [`Work::inline`].
+
+use std::ffi::c_int;
+use std::io;
+use std::mem::MaybeUninit;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use rdma_sys::*;
+use rudapl_core::Segment;
+
+use super::{Context, Mr, Mw, Pd, Plain, Work, WorkCompletion, check, created, destroyed};
+
+/// A completion queue that notifies its context's channel.
+pub struct Cq {
+    raw: NonNull<ibv_cq>,
+    _context: Arc<Context>,
+}
+
+/// A shared receive queue.
+pub struct Srq {
+    raw: NonNull<ibv_srq>,
+    _pd: Arc<Pd>,
+}
+
+/// A queue pair.
+pub struct QueuePair {
+    raw: NonNull<ibv_qp>,
+    pd: Arc<Pd>,
+    _queues: (Arc<Cq>, Arc<Cq>, Option<Arc<Srq>>),
+}
+
+/// What a queue pair is made from.
+pub struct QpShape<'a> {
+    pub kind: ibv_qp_type::Type,
+    pub pd: &'a Arc<Pd>,
+    pub send_cq: &'a Arc<Cq>,
+    pub recv_cq: &'a Arc<Cq>,
+    pub srq: Option<&'a Arc<Srq>>,
+    /// The least that is needed; on success, what the device gave.
+    pub capacity: ibv_qp_cap,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Cq {}
+// SAFETY: as above.
+unsafe impl Sync for Cq {}
+// SAFETY: as above.
+unsafe impl Send for Srq {}
+// SAFETY: as above.
+unsafe impl Sync for Srq {}
+// SAFETY: as above.
+unsafe impl Send for QueuePair {}
+
+impl Cq {
+    /// Makes a queue for at least `size` completions.
+    pub fn new(context: &Arc<Context>, size: u32) -> io::Result<Self> {
+        // SAFETY: the context and its channel are open.
+        let raw = unsafe { ibv_create_cq(context.raw(), size as c_int, null_mut(), context.channel(), 0) };
+        Ok(Self { raw: created(raw)?, _context: context.clone() })
+    }
+
+    /// What [`Context::next_notified_cq`] calls it.
+    pub fn key(&self) -> usize {
+        self.raw.as_ptr() as usize
+    }
+
+    /// Makes room for at least `size` completions, and keeps those that it has.
+    pub fn resize(&self, size: u32) -> io::Result<()> {
+        // SAFETY: the queue exists.
+        check(unsafe { ibv_resize_cq(self.raw.as_ptr(), size as c_int) })
+    }
+
+    /// Has the next completion to be added notify the channel.
+    pub fn request_notification(&self) -> io::Result<()> {
+        // SAFETY: the queue exists.
+        check(unsafe { ibv_req_notify_cq(self.raw.as_ptr(), 0) })
+    }
+
+    /// Removes the oldest completions. A queue that cannot be read also raises an asynchronous event.
+    #[inline(always)]
+    pub fn poll<'a>(&self, room: &'a mut [MaybeUninit<WorkCompletion>]) -> &'a [WorkCompletion] {
+        // SAFETY: the call fills as many entries as it returns, and a `WorkCompletion` is an `ibv_wc`.
+        unsafe {
+            let count = ibv_poll_cq(self.raw.as_ptr(), room.len() as c_int, room.as_mut_ptr().cast());
+            std::slice::from_raw_parts(room.as_ptr().cast(), count.max(0) as usize)
+        }
+    }
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        // SAFETY: its queue pairs held it, and its events were acknowledged as they were read.
+        destroyed("a completion queue", unsafe { ibv_destroy_cq(self.raw.as_ptr()) });
+    }
+}
+
+#[inline(always)]
+fn recv_request(id: u64, segments: &[Segment]) -> ibv_recv_wr {
+    let sg_list = segments.as_ptr().cast_mut().cast();
+    ibv_recv_wr { wr_id: id, next: null_mut(), sg_list, num_sge: segments.len() as c_int }
+}
+
+impl Srq {
+    /// Makes a queue whose events carry `tag`. Also returns the depth that the device gave it.
+    pub fn new(pd: &Arc<Pd>, tag: u32, depth: u32, segments: u32) -> io::Result<(Self, u32)> {
+        let mut shape = ibv_srq_init_attr::zeroed();
+        (shape.srq_context, shape.attr.max_wr, shape.attr.max_sge) =
+            (tag as usize as *mut _, depth, segments);
+        // SAFETY: the domain is allocated.
+        let raw = created(unsafe { ibv_create_srq(pd.raw(), &mut shape) })?;
+        Ok((Self { raw, _pd: pd.clone() }, shape.attr.max_wr.max(depth)))
+    }
+
+    /// Makes room for at least `depth` buffers.
+    pub fn resize(&self, depth: u32) -> io::Result<()> {
+        let mut change = ibv_srq_attr { max_wr: depth, max_sge: 0, srq_limit: 0 };
+        // SAFETY: the queue exists.
+        check(unsafe {
+            ibv_modify_srq(self.raw.as_ptr(), &mut change, ibv_srq_attr_mask::IBV_SRQ_MAX_WR.0 as c_int)
+        })
+    }
+
+    /// Adds a buffer.
+    #[inline(always)]
+    pub fn post(&self, id: u64, segments: &[Segment]) -> io::Result<()> {
+        // SAFETY: the call only reads the segments, which are laid out like `ibv_sge`.
+        check(unsafe {
+            ibv_post_srq_recv(self.raw.as_ptr(), &mut recv_request(id, segments), &mut null_mut())
+        })
+    }
+}
+
+impl Drop for Srq {
+    fn drop(&mut self) {
+        // SAFETY: its queue pairs held it.
+        destroyed("a shared receive queue", unsafe { ibv_destroy_srq(self.raw.as_ptr()) });
+    }
+}
+
+impl QueuePair {
+    /// Makes a queue pair in the reset state.
+    pub fn new(shape: &mut QpShape<'_>) -> io::Result<Self> {
+        let mut init = ibv_qp_init_attr {
+            send_cq: shape.send_cq.raw.as_ptr(),
+            recv_cq: shape.recv_cq.raw.as_ptr(),
+            srq: shape.srq.map_or(null_mut(), |srq| srq.raw.as_ptr()),
+            cap: shape.capacity,
+            qp_type: shape.kind,
+            ..Plain::zeroed()
+        };
+        // SAFETY: everything that `init` points to exists, and the result keeps it.
+        let raw = created(unsafe { ibv_create_qp(shape.pd.raw(), &mut init) })?;
+        shape.capacity = init.cap;
+        let queues = (shape.send_cq.clone(), shape.recv_cq.clone(), shape.srq.cloned());
+        Ok(Self { raw, pd: shape.pd.clone(), _queues: queues })
+    }
+
+    /// Its number on the wire and in completions.
+    pub fn number(&self) -> u32 {
+        // SAFETY: the queue pair exists.
+        unsafe { self.raw.as_ref().qp_num }
+    }
+
+    /// Its protection domain.
+    #[inline]
+    pub fn pd(&self) -> &Arc<Pd> {
+        &self.pd
+    }
+
+    /// Sets the attributes that `mask` selects.
+    pub fn modify(&self, mut attributes: ibv_qp_attr, mask: ibv_qp_attr_mask) -> io::Result<()> {
+        // SAFETY: the queue pair exists.
+        check(unsafe { ibv_modify_qp(self.raw.as_ptr(), &mut attributes, mask.0 as c_int) })
+    }
+
+    /// Changes the state, and nothing else.
+    pub fn move_to(&self, qp_state: ibv_qp_state::Type) -> io::Result<()> {
+        self.modify(ibv_qp_attr { qp_state, ..Plain::zeroed() }, ibv_qp_attr_mask::IBV_QP_STATE)
+    }
+
+    /// Whether the device has it in the error state.
+    pub fn has_failed(&self) -> bool {
+        let (mut now, mut init) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr::zeroed());
+        let mask = ibv_qp_attr_mask::IBV_QP_STATE.0 as c_int;
+        // SAFETY: the queue pair exists.
+        let result = unsafe { ibv_query_qp(self.raw.as_ptr(), &mut now, mask, &mut init) };
+        result == 0 && now.qp_state == ibv_qp_state::IBV_QPS_ERR
+    }
+
+    /// Adds a Recv.
+    #[inline(always)]
+    pub fn post_recv(&self, id: u64, segments: &[Segment]) -> io::Result<()> {
+        // SAFETY: the call only reads the segments, which are laid out like `ibv_sge`.
+        check(unsafe { ibv_post_recv(self.raw.as_ptr(), &mut recv_request(id, segments), &mut null_mut()) })
+    }
+
+    /// Adds a request.
+    #[inline(always)]
+    pub fn post(&self, work: &mut Work<'_>) -> io::Result<()> {
+        // SAFETY: a `Work` borrows everything that it points to.
+        check(unsafe { ibv_post_send(self.raw.as_ptr(), work.raw(), &mut null_mut()) })
+    }
+
+    /// Adds a signalled bind of a type 1 window, which advances [`Mw::key`] by one.
+    pub fn bind(&self, id: u64, window: &mut Mw, region: &Mr, mut range: ibv_mw_bind_info) -> io::Result<()> {
+        range.mr = region.raw();
+        let send_flags = ibv_send_flags::IBV_SEND_SIGNALED.0;
+        let mut bind = ibv_mw_bind { wr_id: id, send_flags, bind_info: range };
+        // SAFETY: all three objects exist.
+        check(unsafe { ibv_bind_mw(self.raw.as_ptr(), window.raw(), &mut bind) })
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner, and its events were acknowledged as they were read.
+        destroyed("a queue pair", unsafe { ibv_destroy_qp(self.raw.as_ptr()) });
+    }
+}

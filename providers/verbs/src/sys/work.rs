@@ -1,0 +1,162 @@
+//! Work requests and their completions.
+
+use std::ffi::c_int;
+use std::marker::PhantomData;
+
+use rdma_sys::ibv_wr_opcode::*;
+use rdma_sys::*;
+use rudapl_core::{Arrival, Remote, Segment};
+
+use super::{Ah, Mr, Mw, Plain, text};
+
+/// An entry for a send queue. It starts as an unsignalled RDMA Write to nowhere.
+pub struct Work<'a> {
+    raw: ibv_send_wr,
+    borrows: PhantomData<&'a ()>,
+}
+
+impl<'a> Work<'a> {
+    /// A request whose completion will carry `id`.
+    #[inline(always)]
+    pub fn new(id: u64, segments: &'a [Segment]) -> Self {
+        let (sg_list, num_sge) = (segments.as_ptr().cast_mut().cast(), segments.len() as c_int);
+        let raw = ibv_send_wr { wr_id: id, sg_list, num_sge, opcode: IBV_WR_RDMA_WRITE, ..Plain::zeroed() };
+        Self { raw, borrows: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(super) fn raw(&mut self) -> *mut ibv_send_wr {
+        &mut self.raw
+    }
+
+    #[inline(always)]
+    fn flag(&mut self, flag: ibv_send_flags, on: bool) -> &mut Self {
+        self.raw.send_flags |= if on { flag.0 } else { 0 };
+        self
+    }
+
+    /// Its success makes a completion too.
+    #[inline(always)]
+    pub fn signalled(&mut self, on: bool) -> &mut Self {
+        self.flag(ibv_send_flags::IBV_SEND_SIGNALED, on)
+    }
+
+    /// It waits for earlier Reads and atomics.
+    #[inline(always)]
+    pub fn fenced(&mut self, on: bool) -> &mut Self {
+        self.flag(ibv_send_flags::IBV_SEND_FENCE, on)
+    }
+
+    /// The library copies the bytes into the queue, which saves the device a read of host memory.
+    ///
+    /// # Safety
+    /// If `on`, the segments' addresses are this process's, and readable.
+    #[inline(always)]
+    pub unsafe fn inline(&mut self, on: bool) -> &mut Self {
+        self.flag(ibv_send_flags::IBV_SEND_INLINE, on)
+    }
+
+    /// Makes it a Send, which may revoke a key at the receiver.
+    #[inline(always)]
+    pub fn send(&mut self, solicited: bool, invalidate: Option<u32>) -> &mut Self {
+        self.raw.opcode = if invalidate.is_some() { IBV_WR_SEND_WITH_INV } else { IBV_WR_SEND };
+        self.raw.imm_data_invalidated_rkey_union.invalidated_rkey = invalidate.unwrap_or(0);
+        self.flag(ibv_send_flags::IBV_SEND_SOLICITED, solicited)
+    }
+
+    /// Makes it a datagram.
+    #[inline(always)]
+    pub fn send_to(&mut self, ah: &'a Ah, remote_qpn: u32, remote_qkey: u32) -> &mut Self {
+        self.raw.opcode = IBV_WR_SEND;
+        self.raw.wr.ud = ud_t { ah: ah.raw(), remote_qpn, remote_qkey };
+        self
+    }
+
+    /// Makes it an RDMA Write. Immediate data is not swapped, as in OpenFabrics DAPL.
+    #[inline(always)]
+    pub fn write(&mut self, to: Remote, immediate: Option<u32>) -> &mut Self {
+        self.raw.opcode = if immediate.is_some() { IBV_WR_RDMA_WRITE_WITH_IMM } else { IBV_WR_RDMA_WRITE };
+        self.raw.imm_data_invalidated_rkey_union.imm_data = immediate.unwrap_or(0);
+        self.raw.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
+        self
+    }
+
+    /// Makes it an RDMA Read.
+    pub fn read(&mut self, from: Remote) -> &mut Self {
+        self.raw.opcode = IBV_WR_RDMA_READ;
+        self.raw.wr.rdma = rdma_t { remote_addr: from.address, rkey: from.key };
+        self
+    }
+
+    /// Makes it a fetch-and-add, or with `swap` a compare-and-swap.
+    pub fn atomic(&mut self, at: Remote, compare_add: u64, swap: Option<u64>) -> &mut Self {
+        self.raw.opcode =
+            if swap.is_some() { IBV_WR_ATOMIC_CMP_AND_SWP } else { IBV_WR_ATOMIC_FETCH_AND_ADD };
+        self.raw.wr.atomic =
+            atomic_t { remote_addr: at.address, compare_add, swap: swap.unwrap_or(0), rkey: at.key };
+        self
+    }
+
+    /// Makes it a bind of a type 2 window, which gets `key`.
+    pub fn bind(&mut self, window: &'a Mw, key: u32, region: &'a Mr, range: ibv_mw_bind_info) -> &mut Self {
+        let bind_info = ibv_mw_bind_info { mr: region.raw(), ..range };
+        self.raw.opcode = IBV_WR_BIND_MW;
+        self.raw.bind_mw_tso_union.bind_mw = bind_mw_t { mw: window.raw(), rkey: key, bind_info };
+        self
+    }
+
+    /// Makes it revoke a local key.
+    pub fn invalidate(&mut self, key: u32) -> &mut Self {
+        self.raw.opcode = IBV_WR_LOCAL_INV;
+        self.raw.imm_data_invalidated_rkey_union.invalidated_rkey = key;
+        self
+    }
+}
+
+/// An entry of a completion queue.
+#[repr(transparent)]
+pub struct WorkCompletion(ibv_wc);
+
+impl WorkCompletion {
+    /// The work request's.
+    #[inline(always)]
+    pub fn id(&self) -> u64 {
+        self.0.wr_id
+    }
+
+    /// The number of its queue pair.
+    #[inline(always)]
+    pub fn qp_number(&self) -> u32 {
+        self.0.qp_num
+    }
+
+    /// How the work ended.
+    #[inline(always)]
+    pub fn status(&self) -> ibv_wc_status::Type {
+        self.0.status
+    }
+
+    /// The status in words, with the vendor's code.
+    pub fn explanation(&self) -> String {
+        // SAFETY: the call returns a constant string for any number.
+        let status = unsafe { text(ibv_wc_status_str(self.0.status)) };
+        format!("{status} (vendor code {:#x})", self.0.vendor_err)
+    }
+
+    /// The length of a successful Recv, and what consumed it.
+    #[inline(always)]
+    pub fn arrival(&self) -> (u32, Arrival) {
+        let (immediate, invalidate) = (ibv_wc_flags::IBV_WC_WITH_IMM.0, ibv_wc_flags::IBV_WC_WITH_INV.0);
+        // SAFETY: both members are `u32`, and it is read only when a flag says that it was set.
+        let value = || unsafe { self.0.imm_data_invalidated_rkey_union.imm_data };
+        let arrival = match self.0.wc_flags & (immediate | invalidate) {
+            0 => Arrival::Send,
+            flags if flags == invalidate => Arrival::Invalidate(value()),
+            _ if self.0.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM => {
+                Arrival::WriteImmediate(value())
+            }
+            _ => Arrival::SendImmediate(value()),
+        };
+        (self.0.byte_len, arrival)
+    }
+}

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 #[test]
-#[ignore = "needs the built libraries on LD_LIBRARY_PATH; `make test-suite` runs it"]
+#[ignore = "needs the built libraries on LD_LIBRARY_PATH; `make test-snapshots` runs it"]
 fn traces_match_their_snapshots() {
     let ia = std::env::var("DAT_CONFORMANCE_IA").unwrap_or("rudapl-shm".into());
     for name in [

@@ -94,6 +94,15 @@ impl Buffer {
         })
     }
 
+    /// The segment that holds byte `offset`.
+    pub fn segment_at(&self, offset: u32) -> Option<&Segment> {
+        let mut end = 0;
+        self.segments.iter().find(|segment| {
+            end += segment.length;
+            offset < end
+        })
+    }
+
     /// Keeps the first `length` bytes.
     pub(crate) fn truncate(&mut self, length: u32) {
         let mut left = length;

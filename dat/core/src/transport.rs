@@ -236,6 +236,8 @@ pub struct Request {
     pub fenced: bool,
     /// Nobody waits to hear of its success.
     pub suppressed: bool,
+    /// A Send, or a Write with immediate data, that wakes a receiver who waits for solicited ones.
+    pub solicited: bool,
     pub(crate) notifies: bool,
     pub(crate) cookie: u64,
 }

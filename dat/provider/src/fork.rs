@@ -65,9 +65,9 @@ impl<T: AsFd> AsRawFd for Fd<T> {
 
 pub(crate) fn install_handlers() {
     static ONCE: Once = Once::new();
-    // SAFETY: the handlers stay mapped, because a provider is never unloaded.
     ONCE.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(before), Some(after::<false>), Some(after::<true>)) }
+        // SAFETY: the handlers stay mapped, because a provider is never unloaded.
+        unsafe { libc::pthread_atfork(Some(before), Some(after::<false>), Some(after::<true>)) };
     });
 }
 

@@ -181,6 +181,7 @@ impl<T: Transport> Device<T> {
             buffer,
             fenced: dto.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0,
             suppressed: dto.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0,
+            solicited: dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0,
             notifies,
             cookie: dto.cookie,
         })

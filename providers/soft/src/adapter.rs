@@ -1,0 +1,412 @@
+//! The adapter: core's transport, made of two links and a datagram socket.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rudapl_core::*;
+use rudapl_provider::{Adapter, OpenError, Opened};
+
+use crate::config::Config;
+use crate::datagram::{self, Datagrams, Lookups};
+use crate::dial::Dial;
+use crate::iwarp::Iwarp;
+use crate::keys::{ENTRIES, Owner};
+use crate::link::{Chore, Common, Conn, Cx, Link, MAX_PRIVATE_DATA, MAX_SEGMENTS, Setup, refusal};
+use crate::reactor::{Part, Reactor};
+use crate::registrar::Keys;
+use crate::shm::Shm;
+
+/// The soft adapter.
+pub struct Soft {
+    pub(crate) shm: Option<Shm>,
+    pub(crate) tcp: Option<Iwarp>,
+    datagrams: Option<Datagrams>,
+    pub(crate) common: Common,
+    pub(crate) routes: Routes,
+    pub(crate) dials: HashMap<Qp, Dial>,
+    pub(crate) redials: VecDeque<(Instant, Qp)>,
+    last_connection: u64,
+}
+
+type Route = (Part, Conn);
+
+/// Which link has each endpoint or lookup, and under which name.
+#[derive(Default)]
+pub(crate) struct Routes {
+    endpoints: Vec<Option<Route>>,
+    lookups: HashMap<Qp, Route>,
+}
+
+impl Routes {
+    #[inline(always)]
+    fn get(&self, qp: Qp) -> Option<Route> {
+        self.endpoints.get(qp as usize).map_or_else(|| self.lookups.get(&qp).copied(), |route| *route)
+    }
+
+    pub fn set(&mut self, qp: Qp, route: Option<Route>) {
+        match (Lookups::is_lookup(qp), route) {
+            (true, Some(route)) => _ = self.lookups.insert(qp, route),
+            (true, None) => _ = self.lookups.remove(&qp),
+            (false, _) => {
+                self.endpoints.resize(self.endpoints.len().max(qp as usize + 1), None);
+                self.endpoints[qp as usize] = route;
+            }
+        }
+    }
+}
+
+/// Evaluates the body for the link that `$part` names, if the adapter has it.
+macro_rules! on_link {
+    ($soft:ident, $host:ident, $part:expr, |$link:ident, $cx:ident| $body:expr) => {{
+        let $cx = &mut Cx { host: $host, common: &mut $soft.common };
+        match $part {
+            Part::Shm => {
+                if let Some($link) = &mut $soft.shm {
+                    Some($body)
+                } else {
+                    None
+                }
+            }
+            Part::Tcp => {
+                if let Some($link) = &mut $soft.tcp {
+                    Some($body)
+                } else {
+                    None
+                }
+            }
+            Part::Datagram => None,
+        }
+    }};
+}
+
+/// Evaluates the body for both links.
+macro_rules! on_links {
+    ($soft:ident, $host:ident, |$link:ident, $cx:ident| $body:expr) => {
+        [
+            on_link!($soft, $host, Part::Shm, |$link, $cx| $body),
+            on_link!($soft, $host, Part::Tcp, |$link, $cx| $body),
+        ]
+    };
+}
+
+fn split(request: RequestId) -> Route {
+    (if request >> 32 == Part::Shm as u64 { Part::Shm } else { Part::Tcp }, request as Conn)
+}
+
+impl Adapter for Soft {
+    const NAME: &'static str = "rudapl-soft";
+
+    fn open(parameters: &str) -> std::result::Result<Opened<Self>, OpenError> {
+        let config = Config::new(parameters)?;
+        let capabilities = capabilities(&config);
+        let transport = Self::new(config).map_err(|error| match error.kind() {
+            io::ErrorKind::AddrNotAvailable => OpenError::Unavailable(error.to_string()),
+            _ => OpenError::Resources(rudapl_provider::explain(&error)),
+        })?;
+        let (registrar, descriptor) = (transport.common.keys.clone(), transport.common.reactor.descriptor());
+        Ok(Opened { transport, registrar, capabilities, descriptor })
+    }
+}
+
+fn capabilities(config: &Config) -> Capabilities {
+    let link = match (config.shm, config.tcp) {
+        (true, true) => "shm+tcp",
+        (true, false) => "shm",
+        (false, _) => "tcp",
+    };
+    let attributes =
+        [("RUDAPL_LINK", link), ("DAT_IB_PROVIDER_NAME", Soft::NAME), ("DAT_IB_PORT_STATUS", "ACTIVE")];
+    Capabilities {
+        vendor_name: "rudapl".into(),
+        hardware_version: (0, 0),
+        firmware_version: (0, 0),
+        address: config.address,
+        max_eps: 1 << 16,
+        max_dto_per_ep: 1 << 20,
+        max_rdma_read_per_ep_in: 128,
+        max_rdma_read_per_ep_out: 128,
+        max_iov_segments: MAX_SEGMENTS,
+        max_iov_segments_per_rdma_read: MAX_SEGMENTS,
+        max_lmrs: ENTRIES / 4 * 3,
+        max_lmr_size: 1 << 47,
+        max_pzs: 1 << 16,
+        max_message_size: 1 << 31,
+        max_rmrs: ENTRIES / 4,
+        max_srqs: 1 << 16,
+        max_recv_per_srq: 1 << 20,
+        max_iov_segments_per_srq: MAX_SEGMENTS,
+        max_request_data: MAX_PRIVATE_DATA as u32,
+        max_accept_data: MAX_PRIVATE_DATA as u32,
+        max_reject_data: MAX_PRIVATE_DATA as u32,
+        max_datagram_size: datagram::MAX_SIZE,
+        mtu: datagram::MAX_SIZE,
+        pz_windows: true,
+        ep_windows: true,
+        zero_based: true,
+        srq_ep_pz_difference: true,
+        immediate_data: true,
+        atomics: true,
+        read_sink_exposed: false,
+        attributes: attributes.map(|(name, value)| (name.into(), value.into())).into(),
+    }
+}
+
+type Outcome<T = ()> = std::result::Result<T, Refusal>;
+
+impl Soft {
+    fn new(config: Config) -> io::Result<Self> {
+        let (keys, reactor) = (Arc::new(Keys::new()?), Reactor::new()?);
+        let common = Common {
+            config,
+            keys,
+            reactor,
+            lookups: Lookups::default(),
+            chores: Vec::new(),
+            stalls: HashMap::new(),
+        };
+        Ok(Self {
+            shm: common.config.shm.then(Shm::new).transpose()?,
+            tcp: common.config.tcp.then(|| Iwarp::new(&common)).transpose()?,
+            datagrams: None,
+            common,
+            routes: Routes::default(),
+            dials: HashMap::new(),
+            redials: VecDeque::new(),
+            last_connection: 0,
+        })
+    }
+
+    fn setup(&mut self, qp: Qp, spec: &QueueSpec) -> Setup {
+        self.last_connection += 1;
+        let owner = Owner { zone: spec.zone.0, connection: self.last_connection };
+        Setup { qp, owner, max_reads_in: spec.max_reads_in, max_reads_out: spec.max_reads_out }
+    }
+
+    pub(crate) fn close_link(&mut self, host: &mut Host, qp: Qp, how: Close) {
+        if let Some((part, conn)) = self.routes.get(qp) {
+            self.routes.set(qp, None);
+            on_link!(self, host, part, |link, cx| link.close(cx, conn, how));
+        }
+    }
+
+    #[inline(always)]
+    fn settle(&mut self, host: &mut Host) {
+        if !self.common.chores.is_empty() {
+            self.do_chores(host);
+        }
+    }
+
+    #[cold]
+    fn do_chores(&mut self, host: &mut Host) {
+        while let Some(chore) = self.common.chores.pop() {
+            match chore {
+                Chore::Revoke(key) => _ = on_links!(self, host, |link, cx| link.revoked(cx, key)),
+                Chore::Redial(qp) => self.redial(host, qp),
+                Chore::Answered(qp) => self.forget_dial(qp),
+                Chore::EndLookup(qp) => {
+                    self.forget_dial(qp);
+                    self.close_link(host, qp, Close::Abort);
+                }
+            }
+        }
+    }
+
+    /// Listens on both links. TCP goes first when the port is to be chosen, because the kernel knows a free one.
+    fn listen_on(&mut self, listener: ListenerId, mut port: u16) -> io::Result<u16> {
+        if let (0, Some(tcp)) = (port, &mut self.tcp) {
+            port = tcp.listen(&self.common, listener, 0)?;
+            return self.shm.as_mut().map_or(Ok(port), |shm| shm.listen(&self.common, listener, port));
+        }
+        if let Some(shm) = &mut self.shm {
+            port = shm.listen(&self.common, listener, port)?;
+        }
+        self.tcp.as_mut().map_or(Ok(port), |tcp| tcp.listen(&self.common, listener, port))
+    }
+
+    fn end_stalls(&mut self, host: &mut Host, now: Instant) {
+        let overdue: Vec<_> = self.common.stalls.extract_if(|_, deadline| *deadline <= now).collect();
+        for (qp, _) in overdue {
+            log::warn!("EP {qp}: a message found no Recv in the time that DAPL_RNR_RETRY allows");
+            if let Some((part, conn)) = self.routes.get(qp) {
+                on_link!(self, host, part, |link, cx| link.give_up(cx, conn));
+            }
+        }
+    }
+}
+
+impl Transport for Soft {
+    const OFFLOADED: bool = false;
+
+    fn listen(&mut self, listener: ListenerId, port: u16) -> Outcome<u16> {
+        // A port that is free on one link may be taken on the other.
+        let mut tries = if port == 0 { 16 } else { 1 };
+        loop {
+            let error = match self.listen_on(listener, port) {
+                Ok(port) => return Ok(port),
+                Err(error) => error,
+            };
+            self.unlisten(listener);
+            tries -= 1;
+            if tries == 0 || error.kind() != io::ErrorKind::AddrInUse {
+                return Err(refusal(&format!("listen on port {port}"), &error));
+            }
+        }
+    }
+
+    fn unlisten(&mut self, listener: ListenerId) {
+        self.shm.iter_mut().for_each(|shm| shm.unlisten(&self.common, listener));
+        self.tcp.iter_mut().for_each(|tcp| tcp.unlisten(&self.common, listener));
+    }
+
+    fn connect(&mut self, host: &mut Host, qp: Qp, spec: &QueueSpec, to: SocketAddr, data: &[u8]) -> Outcome {
+        let setup = self.setup(qp, spec);
+        self.dial(host, setup, to, data)
+    }
+
+    fn accept(
+        &mut self,
+        host: &mut Host,
+        request: RequestId,
+        qp: Qp,
+        spec: &QueueSpec,
+        data: &[u8],
+    ) -> Outcome {
+        let (setup, (part, request)) = (self.setup(qp, spec), split(request));
+        let accepted = on_link!(self, host, part, |link, cx| link.accept(cx, request, setup, data));
+        let conn = accepted.ok_or(Refusal::Unsupported)?.map_err(|error| refusal("accept", &error))?;
+        self.routes.set(qp, Some((part, conn)));
+        self.settle(host);
+        Ok(())
+    }
+
+    fn reject(&mut self, host: &mut Host, request: RequestId, data: Option<&[u8]>) {
+        self.common.lookups.forget_request(request);
+        let (part, request) = split(request);
+        on_link!(self, host, part, |link, cx| link.reject(cx, request, data));
+    }
+
+    fn close(&mut self, host: &mut Host, qp: Qp, how: Close) {
+        if let Some((Part::Datagram, _)) = self.routes.get(qp) {
+            self.datagrams.take_if(|datagrams| datagrams.close(&self.common, qp));
+        }
+        self.forget_dial(qp);
+        self.close_link(host, qp, how);
+        self.common.stalls.remove(&qp);
+        self.settle(host);
+    }
+
+    #[inline(always)]
+    fn posted(&mut self, host: &mut Host, qp: Qp) {
+        let Some((part, conn)) = self.routes.get(qp) else { return };
+        if on_link!(self, host, part, |link, cx| link.posted(cx, conn)).is_none() {
+            self.datagrams.iter_mut().for_each(|datagrams| datagrams.posted(host, &self.common.lookups, qp));
+        }
+        self.settle(host);
+    }
+
+    fn recv_posted(&mut self, host: &mut Host, qp: Qp) {
+        let Some((part, conn)) = self.routes.get(qp) else { return };
+        if self.common.config.patience.is_some() {
+            self.common.stalls.remove(&qp);
+        }
+        on_link!(self, host, part, |link, cx| link.recv_posted(cx, conn));
+        self.settle(host);
+    }
+
+    fn revoked(&mut self, host: &mut Host, key: u32) {
+        self.common.chores.push(Chore::Revoke(key));
+        self.settle(host);
+    }
+
+    fn open_datagram(&mut self, _host: &mut Host, qp: Qp, _spec: &QueueSpec) -> Outcome {
+        let datagrams = self.datagrams.take().map_or_else(|| Datagrams::new(&self.common), Ok);
+        self.datagrams.insert(datagrams.map_err(|error| refusal("open a UDP socket", &error))?).open(qp);
+        self.routes.set(qp, Some((Part::Datagram, 0)));
+        Ok(())
+    }
+
+    fn lookup(&mut self, host: &mut Host, lookup: LookupId, qp: Qp, to: SocketAddr, data: &[u8]) -> Outcome {
+        let data = self
+            .datagrams
+            .as_ref()
+            .and_then(|datagrams| datagrams.greet(qp, data))
+            .ok_or(Refusal::Unsupported)?;
+        self.common.lookups.begin(lookup, to);
+        let dialled = self.dial(host, Setup { qp: Lookups::qp(lookup), ..Setup::default() }, to, &data);
+        self.settle(host);
+        dialled.inspect_err(|_| self.common.lookups.cancel(lookup))
+    }
+
+    fn cancel_lookup(&mut self, host: &mut Host, lookup: LookupId) {
+        self.common.lookups.cancel(lookup);
+        self.close(host, Lookups::qp(lookup), Close::Abort);
+    }
+
+    fn answer_lookup(
+        &mut self,
+        host: &mut Host,
+        request: RequestId,
+        qp: Qp,
+        data: &[u8],
+    ) -> Outcome<Destination> {
+        let data = self
+            .datagrams
+            .as_ref()
+            .and_then(|datagrams| datagrams.greet(qp, data))
+            .ok_or(Refusal::Unsupported)?;
+        let requester = self.common.lookups.requester(request).ok_or(Refusal::Unsupported)?;
+        self.reject(host, request, Some(&data));
+        Ok(requester)
+    }
+
+    fn free_route(&mut self, route: u64) {
+        self.common.lookups.free_route(route);
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, host: &mut Host) -> bool {
+        let [shm, tcp] = on_links!(self, host, |link, cx| link.poll(cx));
+        let datagrams = self.datagrams.as_mut().is_some_and(|datagrams| datagrams.poll(host));
+        self.settle(host);
+        shm == Some(true) || tcp == Some(true) || datagrams
+    }
+
+    fn service(&mut self, host: &mut Host, now: Instant) -> bool {
+        let ready = self.common.reactor.ready();
+        for &(part, token) in &ready {
+            if on_link!(self, host, part, |link, cx| link.ready(cx, token)).is_none() {
+                self.datagrams.iter_mut().for_each(|datagrams| _ = datagrams.poll(host));
+            }
+            self.settle(host);
+        }
+        let ticked = on_links!(self, host, |link, cx| link.tick(cx, now)).contains(&Some(true));
+        self.settle(host);
+        let redialled = self.run_redials(host, now);
+        self.end_stalls(host, now);
+        self.settle(host);
+        !ready.is_empty() || ticked || redialled
+    }
+
+    fn arm(&mut self, host: &mut Host) -> Armed {
+        let links = on_links!(self, host, |link, cx| link.arm(cx));
+        self.settle(host);
+        let own = self
+            .redials
+            .front()
+            .map(|(at, _)| *at)
+            .into_iter()
+            .chain(self.common.stalls.values().copied())
+            .min();
+        links.into_iter().flatten().fold(Armed::Until(own), |armed, link| match (armed, link) {
+            (Armed::Until(one), Armed::Until(other)) => Armed::Until(one.into_iter().chain(other).min()),
+            _ => Armed::Busy,
+        })
+    }
+
+    fn shutdown(&mut self, host: &mut Host) {
+        on_links!(self, host, |link, cx| link.shutdown(cx));
+    }
+}

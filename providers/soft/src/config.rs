@@ -1,0 +1,104 @@
+//! The IA parameters of a dat.conf line, and the environment.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use rudapl_provider::{OpenError, net};
+
+/// How an adapter is set up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub address: IpAddr,
+    pub shm: bool,
+    pub tcp: bool,
+    /// Local peers may copy straight between the two processes.
+    pub cross_process_copy: bool,
+    /// How long a message waits for a Recv before its connection breaks; for ever if `None` (DTO-17).
+    pub patience: Option<Duration>,
+}
+
+impl Config {
+    /// Reads `INTERFACE [PORT] [link=shm|tcp]`.
+    pub fn new(parameters: &str) -> Result<Self, OpenError> {
+        let (interface, shm, tcp) = parse(parameters).map_err(OpenError::Parameters)?;
+        let address = match interface {
+            "auto" => Ok(default_address()),
+            named => net::local_address(named),
+        };
+        // Shared memory needs no interface, and a new network namespace has its loopback down.
+        let address =
+            if !tcp && interface == "lo" { address.or(Ok(Ipv4Addr::LOCALHOST.into())) } else { address };
+        let number = |name| std::env::var(name).ok()?.trim().parse().ok();
+        Ok(Self {
+            address: address.map_err(OpenError::Unavailable)?,
+            shm,
+            tcp,
+            cross_process_copy: number("RUDAPL_SHM_DIRECT") != Some(0),
+            patience: patience(number("DAPL_RNR_RETRY"), number("DAPL_RNR_TIMER")),
+        })
+    }
+}
+
+fn parse(parameters: &str) -> Result<(&str, bool, bool), String> {
+    let mut words = parameters.split_whitespace();
+    let interface = words.next().ok_or("the IA parameters name no interface")?;
+    let (mut shm, mut tcp) = (true, true);
+    for word in words {
+        match word {
+            "link=shm" => (shm, tcp) = (true, false),
+            "link=tcp" => (shm, tcp) = (false, true),
+            port if port.parse::<u32>().is_ok() => {}
+            other => return Err(format!("{other:?} is not a port number, link=shm or link=tcp")),
+        }
+    }
+    Ok((interface, shm, tcp))
+}
+
+/// The IPv4 address of the interface with the default route, else of any that is up, else loopback.
+fn default_address() -> IpAddr {
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    let is_default =
+        |name: &str| routes.lines().any(|line| line.split_whitespace().take(2).eq([name, "00000000"]));
+    let usable = net::interfaces().into_iter().filter(|interface| interface.is_up);
+    let ranked = usable.filter_map(|interface| {
+        let address = interface.address.filter(|address| !address.is_loopback())?;
+        Some(((address.is_ipv6(), !is_default(&interface.name)), address))
+    });
+    ranked.min_by_key(|(rank, _)| *rank).map_or(Ipv4Addr::LOCALHOST.into(), |(_, address)| address)
+}
+
+/// InfiniBand's receiver-not-ready settings as a time: 7 retries are endless, and the timer is a code.
+fn patience(retries: Option<u32>, timer: Option<u32>) -> Option<Duration> {
+    let retries = retries.filter(|&retries| retries < 7)?;
+    let microseconds = match timer.unwrap_or(12).min(31) {
+        0 => 655_360,
+        1 => 10,
+        even if even % 2 == 0 => 10 << (even / 2),
+        odd => 15 << (odd / 2),
+    };
+    Some(Duration::from_micros(microseconds) * retries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_choose_the_links() {
+        assert_eq!(parse("eth0 0"), Ok(("eth0", true, true)));
+        assert_eq!(parse(" lo\t0 link=shm"), Ok(("lo", true, false)));
+        assert_eq!(parse("::1 link=tcp"), Ok(("::1", false, true)));
+        assert!(parse("lo 0 link=ib").unwrap_err().contains("link=ib"));
+        assert!(parse("").is_err());
+    }
+
+    #[test]
+    fn the_rnr_timer_follows_infinibands_table() {
+        let once = |code| patience(Some(1), Some(code)).map(|time| time.as_micros());
+        assert_eq!(
+            [1, 2, 3, 12, 13, 31, 99, 0].map(once),
+            [10, 20, 30, 640, 960, 491_520, 491_520, 655_360].map(Some)
+        );
+        assert_eq!([None, Some(7), Some(200)].map(|retries| patience(retries, None)), [None; 3]);
+    }
+}

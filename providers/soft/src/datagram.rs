@@ -1,0 +1,202 @@
+//! Unreliable datagram endpoints, over one UDP socket for the adapter.
+//!
+//! A lookup is an ordinary connection request whose private data starts with a [`Greeting`]. It is answered with a
+//! reject that starts with one too, so it needs nothing of a link but the handshake.
+
+use std::collections::HashMap;
+use std::io::{self, IoSlice};
+use std::net::{SocketAddr, UdpSocket};
+
+use rudapl_core::{Arrival, Destination, Ending, Fault, Host, LookupId, Op, Qp, RequestId};
+use rudapl_provider::fork::Fd;
+use socket2::SockRef;
+use zerocopy::network_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::link::Common;
+use crate::reactor::Part;
+use crate::span::{Span, gather, scatter};
+
+/// The largest datagram.
+pub const MAX_SIZE: u32 = 4096;
+/// The size of a [`Greeting`].
+pub const HEADER: usize = size_of::<Greeting>();
+/// InfiniBand puts a routing header of this size in front of each datagram, so programs skip as much.
+const ROUTING_HEADER: u32 = 40;
+const MAGIC: [u8; 10] = *b"\xffrudapl-u1";
+const BATCH: usize = 32;
+
+/// Where an endpoint takes datagrams, at its adapter's address.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Greeting {
+    magic: [u8; 10],
+    port: U16,
+    qpn: U32,
+}
+
+impl Greeting {
+    fn read(data: &[u8]) -> Option<(Self, &[u8])> {
+        Self::read_from_prefix(data).ok().filter(|(greeting, _)| greeting.magic == MAGIC)
+    }
+}
+
+/// Lookups under way in either direction, and the routes that they have made.
+#[derive(Default)]
+pub struct Lookups {
+    outgoing: HashMap<Qp, (LookupId, SocketAddr)>,
+    incoming: HashMap<RequestId, (SocketAddr, u32)>,
+    routes: HashMap<u64, SocketAddr>,
+    last_route: u64,
+}
+
+impl Lookups {
+    const MARK: Qp = 1 << 31;
+
+    pub fn is_lookup(qp: Qp) -> bool {
+        qp & Self::MARK != 0
+    }
+
+    /// What stands for the lookup where a link wants an endpoint.
+    pub fn qp(lookup: LookupId) -> Qp {
+        lookup as Qp | Self::MARK
+    }
+
+    pub fn begin(&mut self, lookup: LookupId, to: SocketAddr) {
+        self.outgoing.insert(Self::qp(lookup), (lookup, to));
+    }
+
+    pub fn cancel(&mut self, lookup: LookupId) {
+        self.outgoing.remove(&Self::qp(lookup));
+    }
+
+    /// Reports a lookup's end; `answer` is the data of the peer's reject.
+    pub fn finish(&mut self, host: &mut Host, qp: Qp, answer: Result<&[u8], Ending>) {
+        let Some((lookup, to)) = self.outgoing.remove(&qp) else { return };
+        match answer.map(|data| (data, Greeting::read(data))) {
+            Ok((_, Some((greeting, data)))) => {
+                let destination = self.route((to.ip(), greeting.port.get()).into(), greeting.qpn.get());
+                host.resolved(lookup, destination, to, data);
+            }
+            Ok((data, None)) => host.unresolved(lookup, Ending::Rejected, data),
+            Err(ending) => host.unresolved(lookup, ending, &[]),
+        }
+    }
+
+    /// If a request is a lookup, returns the consumer's part of its data.
+    pub fn note_request<'a>(&mut self, id: RequestId, from: SocketAddr, data: &'a [u8]) -> Option<&'a [u8]> {
+        let (greeting, data) = Greeting::read(data)?;
+        self.incoming.insert(id, ((from.ip(), greeting.port.get()).into(), greeting.qpn.get()));
+        Some(data)
+    }
+
+    pub fn forget_request(&mut self, id: RequestId) {
+        self.incoming.remove(&id);
+    }
+
+    /// The requester of a lookup that is being accepted.
+    pub fn requester(&mut self, id: RequestId) -> Option<Destination> {
+        self.incoming.remove(&id).map(|(address, qpn)| self.route(address, qpn))
+    }
+
+    fn route(&mut self, address: SocketAddr, qpn: u32) -> Destination {
+        self.last_route += 1;
+        self.routes.insert(self.last_route, address);
+        Destination { route: self.last_route, qpn }
+    }
+
+    pub fn free_route(&mut self, route: u64) {
+        self.routes.remove(&route);
+    }
+}
+
+/// The socket, and the endpoints behind it. A datagram is the endpoint's number and the payload.
+pub struct Datagrams {
+    socket: Fd<UdpSocket>,
+    port: u16,
+    /// The number of each endpoint, and of its next request.
+    endpoints: HashMap<Qp, (u32, u64)>,
+    by_number: HashMap<u32, Qp>,
+    scratch: Box<[u8]>,
+}
+
+impl Datagrams {
+    pub fn new(common: &Common) -> io::Result<Self> {
+        let socket = Fd::new(UdpSocket::bind((common.config.address, 0))?);
+        socket.set_nonblocking(true)?;
+        // It stands in for the posted Recvs between two polls. Only a privileged process may pass net.core.rmem_max.
+        const ROOM: usize = 32 << 20;
+        rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, ROOM)
+            .or_else(|_| rustix::net::sockopt::set_socket_recv_buffer_size(&socket, ROOM))?;
+        common.reactor.add(&socket, Part::Datagram, 0)?;
+        let (port, scratch) = (socket.local_addr()?.port(), vec![0; 4 + MAX_SIZE as usize].into());
+        Ok(Self { socket, port, endpoints: HashMap::new(), by_number: HashMap::new(), scratch })
+    }
+
+    pub fn open(&mut self, qp: Qp) {
+        // 24 bits like InfiniBand's, and random, so that a stray datagram finds nobody.
+        let mut numbers = std::iter::repeat_with(|| crate::random() as u32 >> 8);
+        let number =
+            numbers.find(|number| *number > 1 && !self.by_number.contains_key(number)).unwrap_or_default();
+        self.by_number.insert(number, qp);
+        self.endpoints.insert(qp, (number, 0));
+    }
+
+    /// Returns whether that was the last endpoint, and the socket has been given up.
+    pub fn close(&mut self, common: &Common, qp: Qp) -> bool {
+        self.endpoints.remove(&qp).map(|(number, _)| self.by_number.remove(&number));
+        if self.endpoints.is_empty() {
+            common.reactor.remove(&self.socket);
+        }
+        self.endpoints.is_empty()
+    }
+
+    /// The private data of `qp`'s lookup or answer.
+    pub fn greet(&self, qp: Qp, data: &[u8]) -> Option<Vec<u8>> {
+        let greeting =
+            Greeting { magic: MAGIC, port: self.port.into(), qpn: self.endpoints.get(&qp)?.0.into() };
+        Some([greeting.as_bytes(), data].concat())
+    }
+
+    pub fn posted(&mut self, host: &mut Host, lookups: &Lookups, qp: Qp) {
+        let Some((_, next)) = self.endpoints.get_mut(&qp) else { return };
+        while let Some(request) = host.request(qp, *next) {
+            let Op::SendTo(to) = request.op else { return host.failed(qp, *next, Fault::LocalEp) };
+            let payload = &mut self.scratch[..request.buffer.length() as usize];
+            gather(Span::writing(payload), &request.buffer, 0);
+            let number = to.qpn.to_be_bytes();
+            let parts = [IoSlice::new(&number), IoSlice::new(payload)];
+            let send = |address: &SocketAddr| {
+                SockRef::from(&*self.socket).send_to_vectored(&parts, &(*address).into())
+            };
+            if let Some(Err(error)) = lookups.routes.get(&to.route).map(send) {
+                log::debug!("a datagram is lost: {error}");
+            }
+            *next += 1;
+            host.completed(qp, *next);
+        }
+    }
+
+    /// Delivers what has arrived. A datagram that finds no Recv is dropped, as on InfiniBand.
+    pub fn poll(&mut self, host: &mut Host) -> bool {
+        for count in 0..BATCH {
+            let Ok(size) = self.socket.recv(&mut self.scratch) else { return count > 0 };
+            let Some((number, payload)) = self.scratch[..size].split_first_chunk() else { continue };
+            let Some(&qp) = self.by_number.get(&u32::from_be_bytes(*number)) else { continue };
+            if !host.try_claim(qp) {
+                continue;
+            }
+            let (buffer, length) = (host.recv_buffer(qp), ROUTING_HEADER + payload.len() as u32);
+            if length > buffer.length() {
+                host.recv_failed(qp, Fault::LocalLength);
+            } else if !host.is_intact(buffer) {
+                host.recv_failed(qp, Fault::LocalProtection);
+            } else {
+                scatter(buffer, 0, Span::reading(&[0; ROUTING_HEADER as usize]), false);
+                scatter(buffer, ROUTING_HEADER, Span::reading(payload), true);
+                host.received(qp, length, Arrival::Datagram, true);
+            }
+        }
+        true
+    }
+}

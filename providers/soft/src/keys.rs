@@ -1,0 +1,151 @@
+//! The table of keys: what a peer may do to which memory.
+//!
+//! Local peers map it read-only, to check a key before they copy straight into this process. Each entry is guarded
+//! by its key, which is 0 while the entry changes.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+
+use rudapl_core::{Access, Remote};
+
+use crate::mapping::Shared;
+
+/// A key is its entry's index and a tag that changes with each use, scrambled.
+const INDEX_BITS: u32 = 19;
+pub const ENTRIES: u32 = 1 << INDEX_BITS;
+/// Any odd number, and its inverse modulo 2^32.
+const SCRAMBLE: u32 = 0x9e37_79b1;
+const UNSCRAMBLE: u32 = 0x0e8b_2f51;
+const _: () = assert!(SCRAMBLE.wrapping_mul(UNSCRAMBLE) == 1);
+
+#[repr(C)]
+pub struct KeyTable {
+    secret: AtomicU32,
+    /// Entries past this are not looked at, so that a wild key touches no new page.
+    used: AtomicU32,
+    entries: [Entry; ENTRIES as usize],
+}
+
+// SAFETY: it holds only atomics.
+unsafe impl Shared for KeyTable {}
+
+#[repr(C)]
+struct Entry {
+    key: AtomicU32,
+    access: AtomicU32,
+    fields: [AtomicU64; 5],
+}
+
+/// What a key grants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub access: Access,
+    pub zone: u64,
+    /// The only connection that may use it, or 0 for any of the zone.
+    pub connection: u64,
+    /// The address by which peers name the first byte.
+    pub base: u64,
+    pub address: u64,
+    pub length: u64,
+}
+
+/// One end of a connection, as its keys see it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    pub zone: u64,
+    /// Unique in the adapter, and not 0.
+    pub connection: u64,
+}
+
+/// Why an access is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    /// No such key.
+    Key,
+    /// The key belongs to another PZ or connection.
+    Owner,
+    /// The key lacks the privilege.
+    Privilege,
+    /// The range is not inside.
+    Bounds,
+}
+
+impl KeyTable {
+    pub fn set_secret(&self, secret: u32) {
+        self.secret.store(secret, Ordering::Relaxed);
+    }
+
+    /// The key of an entry with this tag; it may come out as 0, which is no key.
+    pub fn key(&self, index: u32, tag: u32) -> u32 {
+        let mixed = (tag << INDEX_BITS | index).wrapping_mul(SCRAMBLE);
+        (mixed ^ mixed >> 16) ^ self.secret.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn index(&self, key: u32) -> u32 {
+        let mixed = key ^ self.secret.load(Ordering::Relaxed);
+        (mixed ^ mixed >> 16).wrapping_mul(UNSCRAMBLE) % ENTRIES
+    }
+
+    /// Fills the entry of `key`, which must be empty. One thread at a time may change an entry.
+    pub fn publish(&self, key: u32, grant: Grant) {
+        let (index, Grant { access, zone, connection, base, address, length }) = (self.index(key), grant);
+        let entry = &self.entries[index as usize];
+        // Pairs with the fence in `get`: who sees a new field sees that the old key is gone.
+        fence(Ordering::Release);
+        entry.access.store(access.bits(), Ordering::Relaxed);
+        for (field, value) in entry.fields.iter().zip([zone, connection, base, address, length]) {
+            field.store(value, Ordering::Relaxed);
+        }
+        self.used.fetch_max(index + 1, Ordering::Relaxed);
+        entry.key.store(key, Ordering::Release);
+    }
+
+    /// Empties an entry, and returns the key that it had.
+    pub fn revoke(&self, index: u32) -> Option<u32> {
+        // Sequentially consistent, like the swap that opens a guard: one side or the other sees it.
+        Some(self.entries[index as usize].key.swap(0, Ordering::SeqCst)).filter(|&key| key != 0)
+    }
+
+    #[inline]
+    pub fn get(&self, key: u32) -> Option<Grant> {
+        let index = self.index(key);
+        let entry = &self.entries[index as usize];
+        if key == 0 || index >= self.used.load(Ordering::Relaxed) || entry.key.load(Ordering::SeqCst) != key {
+            return None;
+        }
+        let access = Access::from_bits_truncate(entry.access.load(Ordering::Relaxed));
+        let [zone, connection, base, address, length] =
+            entry.fields.each_ref().map(|field| field.load(Ordering::Relaxed));
+        fence(Ordering::Acquire);
+        (entry.key.load(Ordering::Relaxed) == key).then_some(Grant {
+            access,
+            zone,
+            connection,
+            base,
+            address,
+            length,
+        })
+    }
+
+    /// The address, in the table's process, of what a peer of `owner` names (PZ-1, LMR-3, LMR-4).
+    #[inline]
+    pub fn check(&self, owner: Owner, remote: Remote, length: u32, access: Access) -> Result<u64, Denial> {
+        let grant = self.get(remote.key).ok_or(Denial::Key)?;
+        if !grant.serves(owner) {
+            return Err(Denial::Owner);
+        }
+        if !grant.access.contains(access) {
+            return Err(Denial::Privilege);
+        }
+        let room = grant.length.checked_sub(length.into());
+        let offset = remote.address.checked_sub(grant.base).filter(|&offset| Some(offset) <= room);
+        offset.map(|offset| grant.address.wrapping_add(offset)).ok_or(Denial::Bounds)
+    }
+}
+
+impl Grant {
+    #[inline]
+    pub fn serves(&self, owner: Owner) -> bool {
+        self.zone == owner.zone && (self.connection == 0 || self.connection == owner.connection)
+    }
+}

@@ -1,0 +1,28 @@
+//! A DAT adapter in software, with two links: shared memory to local peers, and iWARP over TCP to others.
+
+mod adapter;
+mod config;
+mod datagram;
+mod dial;
+mod iwarp;
+mod keys;
+mod link;
+mod mapping;
+mod reactor;
+mod registrar;
+mod shm;
+mod span;
+
+pub use adapter::Soft;
+
+rudapl_provider::export!(Soft);
+
+/// Bits that a peer cannot guess.
+fn random() -> u64 {
+    use std::hash::BuildHasher;
+    let mut bytes = [0; 8];
+    match rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::NONBLOCK) {
+        Ok(8) => u64::from_ne_bytes(bytes),
+        _ => std::hash::RandomState::new().hash_one(std::time::Instant::now()),
+    }
+}

@@ -1,0 +1,55 @@
+//! The adapter's one epoll set: what a sleeping thread is woken by.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+use rudapl_provider::fork::Fd;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use smallvec::SmallVec;
+
+/// Whose descriptor it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Shm,
+    Tcp,
+    Datagram,
+}
+
+/// A level-triggered epoll set. A token has 56 bits.
+pub struct Reactor(Fd);
+
+impl Reactor {
+    const BATCH: usize = 64;
+
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Fd::new(epoll::create(CreateFlags::CLOEXEC)?)))
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// Reports the descriptor while it is readable or hung up.
+    pub fn add(&self, fd: impl AsFd, part: Part, token: u64) -> io::Result<()> {
+        Ok(epoll::add(&self.0, fd, EventData::new_u64((part as u64) << 56 | token), EventFlags::IN)?)
+    }
+
+    /// Call this before closing: a copy of the descriptor in a child would keep it in the set.
+    pub fn remove(&self, fd: impl AsFd) {
+        // It fails only for a descriptor that is not in the set.
+        let _ = epoll::delete(&self.0, fd);
+    }
+
+    /// What is ready now.
+    pub fn ready(&self) -> SmallVec<[(Part, u64); Self::BATCH]> {
+        let mut room = [MaybeUninit::uninit(); Self::BATCH];
+        let Ok((events, _)) = epoll::wait(&self.0, &mut room, Some(&Timespec::default())) else {
+            return SmallVec::new();
+        };
+        let parts = [Part::Shm, Part::Tcp, Part::Datagram];
+        let split = |data: u64| (parts[(data >> 56) as usize], data & ((1 << 56) - 1));
+        events.iter().map(|event| split({ event.data }.u64())).collect()
+    }
+}

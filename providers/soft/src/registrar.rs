@@ -1,0 +1,248 @@
+//! Registering memory and windows: giving out the entries of the key table.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rudapl_core::{Access, Bind, Range, Refusal, Registrar, Registration, Remote, Scope, Window, Zone};
+use rudapl_provider::fork::Fd;
+
+use crate::keys::{Denial, ENTRIES, Grant, KeyTable, Owner};
+use crate::mapping::{Mapping, Mode};
+use crate::span::Span;
+
+/// An adapter's keys.
+pub struct Keys {
+    table: Mapping<KeyTable>,
+    fd: Fd,
+    slots: Mutex<Slots>,
+    last_zone: AtomicU64,
+}
+
+#[derive(Default)]
+struct Slots {
+    all: Vec<Slot>,
+    free: VecDeque<u32>,
+    last_window: u64,
+}
+
+struct Slot {
+    tag: u32,
+    /// Odd, so that a tag comes back only after all the others.
+    stride: u32,
+    window: Option<(Window, Zone, Scope)>,
+}
+
+impl Slots {
+    /// Entries rest for this many frees, so that a key comes back only after millions of registrations.
+    const REST: usize = 256;
+
+    fn take(&mut self) -> Result<u32, Refusal> {
+        if self.free.len() <= Self::REST && self.all.len() < ENTRIES as usize {
+            let random = crate::random();
+            self.all.push(Slot { tag: random as u32, stride: (random >> 32) as u32 | 1, window: None });
+            return Ok(self.all.len() as u32 - 1);
+        }
+        self.free.pop_front().ok_or(Refusal::Resources)
+    }
+
+    fn next_key(&mut self, table: &KeyTable, index: u32) -> u32 {
+        let slot = &mut self.all[index as usize];
+        loop {
+            slot.tag = slot.tag.wrapping_add(slot.stride);
+            if let key @ 1.. = table.key(index, slot.tag) {
+                return key;
+            }
+        }
+    }
+
+    fn window(&self, window: Window) -> Option<(u32, Zone, Scope)> {
+        let index = (window.0 % u64::from(ENTRIES)) as u32;
+        let (_, zone, scope) = self.all.get(index as usize)?.window.filter(|(live, ..)| *live == window)?;
+        Some((index, zone, scope))
+    }
+}
+
+impl Keys {
+    pub fn new() -> io::Result<Self> {
+        let (table, fd) = Mapping::<KeyTable>::create(c"rudapl-keys", Mode::Read)?;
+        table.set_secret(crate::random() as u32);
+        Ok(Self { table, fd, slots: Mutex::default(), last_zone: AtomicU64::new(0) })
+    }
+
+    /// The table's memfd, for a local peer.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+
+    fn slots(&self) -> MutexGuard<'_, Slots> {
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The memory that a peer of `owner` names. Use it at once: it may be freed when the device's lock is released.
+    #[inline]
+    pub fn check(
+        &self,
+        owner: Owner,
+        remote: Remote,
+        length: u32,
+        access: Access,
+    ) -> Result<Span<'_>, Denial> {
+        let address = self.table.check(owner, remote, length, access)?;
+        // SAFETY: the consumer has registered the range for this, and `dat_lmr_free` takes the device's lock.
+        Ok(unsafe { Span::new(std::ptr::with_exposed_provenance_mut(address as usize), length as usize) })
+    }
+
+    /// Binds a window, and returns the key that this revokes.
+    pub fn bind(&self, owner: Owner, bind: &Bind) -> Result<Option<u32>, Denial> {
+        let slots = self.slots();
+        let (index, Zone(zone), scope) = slots.window(bind.window).ok_or(Denial::Key)?;
+        let old = self.table.revoke(index);
+        if bind.region.is_some() {
+            let connection = if scope == Scope::Ep { owner.connection } else { 0 };
+            self.table.publish(bind.key, Grant { connection, ..grant(zone, bind.range) });
+        }
+        Ok(old)
+    }
+
+    /// Unbinds a window on a peer's word (DTO-18). An LMR's key is not the peer's to revoke (LMR-3).
+    pub fn invalidate(&self, owner: Owner, key: u32) -> Result<(), Denial> {
+        let (slots, index) = (self.slots(), self.table.index(key));
+        if !self.table.get(key).ok_or(Denial::Key)?.serves(owner) {
+            return Err(Denial::Owner);
+        }
+        slots.all[index as usize].window.ok_or(Denial::Privilege)?;
+        self.table.revoke(index);
+        Ok(())
+    }
+}
+
+fn grant(zone: u64, range: Range) -> Grant {
+    let Range { address, length, access, zero_based } = range;
+    Grant { access, zone, connection: 0, base: if zero_based { 0 } else { address }, address, length }
+}
+
+/// Whether every page of the range is mapped. A device would refuse one that is not; here it would crash later.
+fn is_mapped(range: Range) -> bool {
+    let start = range.address as usize & !(rustix::param::page_size() - 1);
+    let length = (range.address + range.length) as usize - start;
+    // SAFETY: with `ASYNC`, Linux only checks the range.
+    let synced = unsafe {
+        rustix::mm::msync(std::ptr::without_provenance_mut(start), length, rustix::mm::MsyncFlags::ASYNC)
+    };
+    synced != Err(rustix::io::Errno::NOMEM)
+}
+
+impl Registrar for Keys {
+    fn create_zone(&self) -> Result<Zone, Refusal> {
+        Ok(Zone(self.last_zone.fetch_add(1, Ordering::Relaxed) + 1))
+    }
+
+    fn free_zone(&self, _zone: Zone) {}
+
+    fn register(&self, zone: Zone, range: Range) -> Result<Registration, Refusal> {
+        if !is_mapped(range) {
+            log::error!(
+                "cannot register {} bytes at {:#x}: they are not all mapped",
+                range.length,
+                range.address
+            );
+            return Err(Refusal::Memory);
+        }
+        let mut slots = self.slots();
+        let index = slots.take()?;
+        let key = slots.next_key(&self.table, index);
+        self.table.publish(key, grant(zone.0, range));
+        Ok(Registration { token: index.into(), local_key: key, remote_key: key, origin: range.address })
+    }
+
+    fn deregister(&self, registration: Registration) {
+        let (mut slots, index) = (self.slots(), registration.token as u32);
+        self.table.revoke(index);
+        slots.free.push_back(index);
+    }
+
+    fn create_window(&self, zone: Zone, scope: Scope) -> Result<Window, Refusal> {
+        let mut slots = self.slots();
+        let index = slots.take()?;
+        slots.last_window += 1;
+        let window = Window(slots.last_window * u64::from(ENTRIES) + u64::from(index));
+        slots.all[index as usize].window = Some((window, zone, scope));
+        Ok(window)
+    }
+
+    fn next_key(&self, window: Window) -> u32 {
+        let mut slots = self.slots();
+        slots.window(window).map_or(0, |(index, ..)| slots.next_key(&self.table, index))
+    }
+
+    fn free_window(&self, window: Window) {
+        let mut slots = self.slots();
+        if let Some((index, ..)) = slots.window(window) {
+            self.table.revoke(index);
+            slots.all[index as usize].window = None;
+            slots.free.push_back(index);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    const OWNER: Owner = Owner { zone: 1, connection: 7 };
+
+    fn range(memory: &[u8], access: Access) -> Range {
+        Range {
+            address: memory.as_ptr().addr() as u64,
+            length: memory.len() as u64,
+            access,
+            zero_based: false,
+        }
+    }
+
+    #[test]
+    fn a_wrong_key_range_zone_or_privilege_is_denied() {
+        let (keys, memory) = (Keys::new().unwrap(), [0; 100]);
+        let range = range(&memory, Access::REMOTE_READ);
+        let registration = keys.register(Zone(1), range).unwrap();
+        let key = registration.remote_key;
+        let check = |owner, key, offset: i64, length, access| {
+            let remote = Remote { address: range.address.wrapping_add_signed(offset), key };
+            keys.check(owner, remote, length, access).map(|span| span.address() - range.address)
+        };
+        assert_eq!(check(OWNER, key, 90, 10, Access::REMOTE_READ), Ok(90));
+        assert_eq!(check(OWNER, key, 90, 11, Access::REMOTE_READ), Err(Denial::Bounds));
+        assert_eq!(check(OWNER, key, -1, 1, Access::REMOTE_READ), Err(Denial::Bounds));
+        assert_eq!(check(OWNER, key, 0, u32::MAX, Access::REMOTE_READ), Err(Denial::Bounds));
+        assert_eq!(check(OWNER, key, 0, 1, Access::REMOTE_WRITE), Err(Denial::Privilege));
+        assert_eq!(check(Owner { zone: 2, ..OWNER }, key, 0, 1, Access::REMOTE_READ), Err(Denial::Owner));
+        assert_eq!(check(OWNER, key ^ 1, 0, 1, Access::REMOTE_READ), Err(Denial::Key));
+        assert_eq!(keys.invalidate(OWNER, key), Err(Denial::Privilege));
+        keys.deregister(registration);
+        assert_eq!(check(OWNER, key, 0, 1, Access::REMOTE_READ), Err(Denial::Key));
+    }
+
+    #[test]
+    fn keys_neither_repeat_nor_follow_a_step() {
+        let (keys, memory) = (Keys::new().unwrap(), [0; 8]);
+        let issued: Vec<u32> = (0..20_000)
+            .map(|_| keys.register(Zone(1), range(&memory, Access::all())).unwrap())
+            .inspect(|registration| keys.deregister(*registration))
+            .map(|registration| registration.remote_key)
+            .collect();
+        assert_eq!(issued.iter().collect::<HashSet<_>>().len(), issued.len());
+        let steps: HashSet<_> = issued.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])).collect();
+        assert!(steps.len() > issued.len() / 2, "only {} different steps", steps.len());
+    }
+
+    #[test]
+    fn unmapped_memory_is_refused() {
+        let range = Range { address: 4096, length: 1, access: Access::all(), zero_based: false };
+        assert_eq!(Keys::new().unwrap().register(Zone(1), range).unwrap_err(), Refusal::Memory);
+    }
+}

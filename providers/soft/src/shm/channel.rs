@@ -1,0 +1,306 @@
+//! An established connection.
+
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use rudapl_core::{Close, Ending, Fault};
+
+use super::handshake::{Identity, Socket};
+use super::layout::{BROKEN, Connection, DISCONNECTED, REPLY_LINES, REQUEST_LINES, Side};
+use super::peer::Peer;
+use super::receive::Inbound;
+use super::record::{DATA, RESENT};
+use super::ring::{Corrupt, Head, Reader, Ring, Writer};
+use super::send::Outbound;
+use crate::keys::Owner;
+use crate::link::{Cx, Setup};
+use crate::mapping::Mapping;
+use crate::span::Span;
+
+/// What does not change during a connection.
+pub struct Wire {
+    shared: Mapping<Connection>,
+    is_acceptor: bool,
+    pub setup: Setup,
+    pub peer: Arc<Peer>,
+    /// The far end, as the peer's keys see it.
+    pub far_end: Owner,
+    far_slot: u32,
+    pub socket: Socket,
+}
+
+impl Wire {
+    pub fn new(
+        shared: Mapping<Connection>,
+        is_acceptor: bool,
+        setup: Setup,
+        peer: Arc<Peer>,
+        far: &Identity,
+        socket: Socket,
+    ) -> Self {
+        let far_end = Owner { zone: far.zone, connection: far.connection };
+        let wire = Self { shared, is_acceptor, setup, peer, far_end, far_slot: far.slot, socket };
+        wire.mine().status.direct.store(wire.peer.reachable.into(), Ordering::Relaxed);
+        wire
+    }
+
+    #[inline(always)]
+    pub fn mine(&self) -> &Side {
+        &self.shared.sides[usize::from(self.is_acceptor)]
+    }
+
+    #[inline(always)]
+    pub fn theirs(&self) -> &Side {
+        &self.shared.sides[usize::from(!self.is_acceptor)]
+    }
+
+    #[inline(always)]
+    pub fn my_requests(&self) -> &Ring<REQUEST_LINES> {
+        &self.shared.requests[usize::from(self.is_acceptor)]
+    }
+
+    #[inline(always)]
+    pub fn their_requests(&self) -> &Ring<REQUEST_LINES> {
+        &self.shared.requests[usize::from(!self.is_acceptor)]
+    }
+
+    /// Whether this side copies straight from and to the peer's memory.
+    #[inline]
+    pub fn is_direct(&self) -> bool {
+        self.peer.reachable && self.mine().status.direct.load(Ordering::Relaxed) != 0
+    }
+
+    #[inline(always)]
+    fn peer_closed(&self) -> u32 {
+        // Pairs with the store in `Channel::close`: all that the peer did before is visible.
+        self.theirs().status.closed.load(Ordering::Acquire)
+    }
+
+    /// Makes sure that the peer will look at what this side has just stored.
+    #[inline(always)]
+    pub fn ring(&self) {
+        // Pairs with the fences before the peer's last look, when it cools a connection or goes to sleep.
+        fence(Ordering::SeqCst);
+        if self.theirs().status.hot.load(Ordering::Relaxed) == 0 {
+            self.peer.bell.mark(self.far_slot);
+        }
+        let asleep = &self.peer.bell.asleep;
+        if asleep.load(Ordering::SeqCst) != 0 && asleep.swap(0, Ordering::Relaxed) != 0 {
+            self.socket.wake();
+        }
+    }
+}
+
+/// Why a connection cannot go on.
+#[derive(Clone, Copy, Debug)]
+pub struct Break {
+    pub ending: Ending,
+    /// What the peer's request fails with.
+    pub fault: Option<Fault>,
+}
+
+impl Break {
+    /// This side's own request has failed, and core knows.
+    pub const LOCAL: Self = Self { ending: Ending::Broken, fault: None };
+}
+
+impl From<Corrupt> for Break {
+    fn from(_: Corrupt) -> Self {
+        log::error!("a local peer has damaged a connection's shared memory");
+        Self::LOCAL
+    }
+}
+
+/// This side's ring of replies.
+pub struct Replies(Writer<REPLY_LINES>);
+
+impl Replies {
+    pub fn push(&mut self, wire: &Wire, kind: u8, size: u32, fill: impl FnOnce(Span<'_>)) -> bool {
+        let ring = &wire.shared.replies[usize::from(wire.is_acceptor)];
+        self.0.push(
+            ring,
+            &wire.theirs().replies_done.0,
+            Head { kind, ..Head::default() },
+            size as usize,
+            fill,
+        )
+    }
+}
+
+pub struct Channel {
+    pub wire: Wire,
+    inbound: Inbound,
+    outbound: Outbound,
+    replies: Replies,
+    their_replies: Reader<REPLY_LINES>,
+    /// Its end has been reported.
+    over: bool,
+    /// Services since it last had work, while it is hot.
+    pub idle: u8,
+    pub is_hot: bool,
+}
+
+impl Channel {
+    pub fn new(wire: Wire) -> Self {
+        let (inbound, outbound, replies) = (Inbound::default(), Outbound::new(), Replies(Writer::new()));
+        Self {
+            wire,
+            inbound,
+            outbound,
+            replies,
+            their_replies: Reader::default(),
+            over: false,
+            idle: 0,
+            is_hot: false,
+        }
+    }
+
+    /// Does a bounded amount of work, and says whether there was any.
+    #[inline(always)]
+    pub fn poll(&mut self, cx: &mut Cx<'_>) -> bool {
+        if self.outbound.is_busy()
+            || self.inbound.awaits_replies()
+            || self.wire.peer_closed() != 0
+            || self.over
+        {
+            return self.poll_all(cx);
+        }
+        self.inbound.is_ready(&self.wire) && {
+            let outcome = self.inbound.drain(&self.wire, &mut self.replies, cx);
+            self.note(cx, outcome)
+        }
+    }
+
+    #[inline(never)]
+    fn poll_all(&mut self, cx: &mut Cx<'_>) -> bool {
+        if self.over {
+            return false;
+        }
+        if self.wire.peer_closed() != 0 {
+            self.peer_left(cx);
+            return true;
+        }
+        let outcome = self.exchange(cx).and_then(|worked| Ok(self.outbound.start(&self.wire, cx)? | worked));
+        self.note(cx, outcome)
+    }
+
+    /// Everything but starting requests.
+    fn exchange(&mut self, cx: &mut Cx<'_>) -> Result<bool, Break> {
+        let replied =
+            (self.outbound.awaits_replies() || self.inbound.awaits_replies()) && self.read_replies(cx)?;
+        let reaped = self.outbound.reap(&self.wire, &mut self.replies, cx)?;
+        Ok(self.inbound.drain(&self.wire, &mut self.replies, cx)? | replied | reaped)
+    }
+
+    fn read_replies(&mut self, cx: &mut Cx<'_>) -> Result<bool, Break> {
+        let (wire, start) = (&self.wire, self.their_replies.position());
+        while self.their_replies.position() < start + REPLY_LINES as u64 {
+            let Some((head, body)) =
+                self.their_replies.peek(&wire.shared.replies[usize::from(!wire.is_acceptor)])?
+            else {
+                break;
+            };
+            match head.kind {
+                DATA => self.outbound.take_reply(wire, cx, body)?,
+                RESENT => self.inbound.take_resent(wire, cx, body)?,
+                _ => return Err(Corrupt.into()),
+            }
+            self.their_replies.advance(body);
+            self.their_replies.publish(&wire.mine().replies_done.0);
+        }
+        let worked = self.their_replies.position() != start;
+        if worked {
+            wire.ring();
+        }
+        Ok(worked)
+    }
+
+    /// Starts what has been posted. Returns whether the connection has to be polled for it.
+    #[inline(always)]
+    pub fn posted(&mut self, cx: &mut Cx<'_>) -> bool {
+        if self.wire.peer_closed() != 0 || self.over {
+            return self.poll_all(cx);
+        }
+        let outcome = self.outbound.start(&self.wire, cx);
+        self.note(cx, outcome);
+        if self.outbound.is_cut_short() {
+            cx.host.rearm();
+        }
+        self.outbound.is_busy()
+    }
+
+    pub fn recv_posted(&mut self, cx: &mut Cx<'_>) {
+        self.inbound.resume();
+        if self.poll(cx) && self.inbound.is_ready(&self.wire) {
+            cx.host.rearm();
+        }
+    }
+
+    #[inline(always)]
+    fn note(&mut self, cx: &mut Cx<'_>, outcome: Result<bool, Break>) -> bool {
+        match outcome {
+            Ok(false) => return false,
+            Ok(true) => self.idle = 0,
+            Err(reason) => self.fail(cx, reason),
+        }
+        true
+    }
+
+    #[cold]
+    pub fn fail(&mut self, cx: &mut Cx<'_>, reason: Break) {
+        self.over = true;
+        self.wire.mine().status.fault.store(reason.fault.map_or(0, |fault| fault as u32), Ordering::Relaxed);
+        cx.ended(self.wire.setup.qp, reason.ending);
+    }
+
+    /// Delivers what has arrived and reports what has finished, before the connection goes.
+    fn wind_up(&mut self, cx: &mut Cx<'_>) {
+        let end = self.inbound.position() + REQUEST_LINES as u64;
+        self.inbound.stop_offering();
+        while !self.over && self.inbound.position() < end {
+            let outcome = self.exchange(cx);
+            if !self.note(cx, outcome) {
+                break;
+            }
+        }
+    }
+
+    /// The peer has closed the connection, or died.
+    #[cold]
+    pub fn peer_left(&mut self, cx: &mut Cx<'_>) {
+        let closed = self.wire.peer_closed();
+        self.wind_up(cx);
+        if std::mem::replace(&mut self.over, true) {
+            return;
+        }
+        let qp = self.wire.setup.qp;
+        if closed == DISCONNECTED {
+            return cx.ended(qp, Ending::Disconnected);
+        }
+        let told = self.wire.theirs().status.fault.load(Ordering::Relaxed);
+        let known = [Fault::RemoteAccess, Fault::RemoteResponder, Fault::ReceiverNotReady];
+        let fault =
+            known.into_iter().find(|&fault| fault as u32 == told).zip(self.outbound.refused(&self.wire));
+        if closed == 0 {
+            log::warn!("EP {qp}: its local peer has died");
+        }
+        match (fault, self.outbound.oldest().filter(|_| closed == 0)) {
+            (Some((fault, seq)), _) => cx.host.failed(qp, seq, fault),
+            (None, Some(seq)) => cx.host.failed(qp, seq, Fault::Transport),
+            (None, None) => cx.ended(qp, Ending::Broken),
+        }
+    }
+
+    pub fn close(&mut self, cx: &mut Cx<'_>, how: Close) {
+        if how == Close::Disconnect {
+            self.wind_up(cx);
+        } else if !self.over && self.inbound.is_stalled() {
+            // SRQ-30.
+            self.fail(cx, Break { ending: Ending::Broken, fault: Some(Fault::RemoteResponder) });
+        }
+        let closed = if how == Close::Disconnect { DISCONNECTED } else { BROKEN };
+        self.wire.mine().status.closed.store(closed, Ordering::SeqCst);
+        self.wire.stop_copy(None);
+        self.wire.ring();
+    }
+}

@@ -1,0 +1,226 @@
+//! The messages on a connection's Unix socket.
+//!
+//! The requester sends `Request`, the acceptor answers, and the requester sends `Confirm`. After that the socket
+//! carries only one-byte wake-ups, and its hang-up tells of the peer's death.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rudapl_provider::fork::Fd;
+use rustix::io::Errno;
+use rustix::net::{self, *};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::link::MAX_HANDSHAKE_DATA;
+
+const MAGIC: [u8; 6] = *b"rudapl";
+/// Covers these messages and everything in shared memory. It stays at this offset in every later version.
+const VERSION: u16 = 1;
+
+/// Private data, the requester's address and port.
+pub const REQUEST: u16 = 1;
+/// Private data and an [`Identity`]; the acceptor's bell and keys, and the connection's memory.
+pub const ACCEPT: u16 = 2;
+/// An [`Identity`]; the requester's bell and keys.
+pub const CONFIRM: u16 = 3;
+/// Private data. A refusal that is not the consumer's is just a hang-up.
+pub const REJECT: u16 = 4;
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Message {
+    magic: [u8; 6],
+    version: u16,
+    pub kind: u16,
+    port: u16,
+    length: u32,
+    ip: [u8; 16],
+    pub identity: Identity,
+    data: [u8; MAX_HANDSHAKE_DATA],
+}
+
+/// One end of a connection.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Identity {
+    /// As the process sees itself, which tells whether it is in our pid namespace.
+    pub pid: u32,
+    /// Its bit in its adapter's bell.
+    pub slot: u32,
+    pub zone: u64,
+    pub connection: u64,
+    /// A word of its memory, to try a copy across processes on. The value also names the adapter.
+    pub probe_address: u64,
+    pub probe_value: u64,
+}
+
+impl Message {
+    pub fn new(kind: u16, data: &[u8]) -> Self {
+        let mut message =
+            Self { magic: MAGIC, version: VERSION, kind, length: data.len() as u32, ..Self::new_zeroed() };
+        message.data[..data.len()].copy_from_slice(data);
+        message
+    }
+
+    pub fn from(self, address: SocketAddr) -> Self {
+        let ip = match address.ip() {
+            IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+            IpAddr::V6(v6) => v6,
+        };
+        Self { ip: ip.octets(), port: address.port(), ..self }
+    }
+
+    pub fn sender(&self) -> SocketAddr {
+        (Ipv6Addr::from(self.ip).to_canonical(), self.port).into()
+    }
+
+    pub fn data(&self) -> &[u8] {
+        &self.data[..self.length as usize]
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let version = u16::from_ne_bytes(*bytes.strip_prefix(&MAGIC)?.first_chunk()?);
+        if version != VERSION {
+            log::error!(
+                "a local peer speaks version {version} of the shm link, and this library version {VERSION}"
+            );
+            return None;
+        }
+        Self::read_from_bytes(bytes).ok().filter(|message| message.length as usize <= MAX_HANDSHAKE_DATA)
+    }
+}
+
+/// What a socket had to read.
+pub enum Received {
+    Nothing,
+    Wake,
+    Message(Box<Message>, Vec<Fd>),
+    /// A hang-up, or bytes that make no sense.
+    End,
+}
+
+/// An abstract Unix socket, which leaves no file behind and belongs to a network namespace like a TCP port.
+pub struct Socket(Fd);
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+const MAX_FDS: usize = 3;
+
+impl Socket {
+    fn open(address: SocketAddr) -> io::Result<(Self, SocketAddrUnix)> {
+        let name = SocketAddrUnix::new_abstract_name(
+            format!("rudapl/{}/{}", address.ip(), address.port()).as_bytes(),
+        )?;
+        Ok((Self(Fd::new(socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)), name))
+    }
+
+    pub fn listen(address: SocketAddr) -> io::Result<Self> {
+        let (socket, name) = Self::open(address)?;
+        bind(&socket, &name)?;
+        net::listen(&socket, i32::MAX)?;
+        Ok(socket)
+    }
+
+    /// `None` unless a process of this user listens there and has room.
+    pub fn connect(address: SocketAddr) -> io::Result<Option<Self>> {
+        let (socket, name) = Self::open(address)?;
+        Ok((net::connect(&socket, &name).is_ok() && socket.peer_pid().is_some()).then_some(socket))
+    }
+
+    pub fn accept(&self) -> io::Result<Option<Self>> {
+        match accept_with(self, FLAGS) {
+            Ok(fd) => Ok(Some(Self(Fd::new(fd)))),
+            Err(Errno::AGAIN | Errno::CONNABORTED) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The peer's pid, which is 0 if it is outside our namespace; `None` if it belongs to another user.
+    pub fn peer_pid(&self) -> Option<u32> {
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let (fd, mut size) =
+            (std::os::fd::AsRawFd::as_raw_fd(&self.0), size_of_val(&peer) as libc::socklen_t);
+        // SAFETY: the option has this type. rustix's wrapper cannot represent pid 0.
+        let known = unsafe {
+            libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+        } == 0;
+        (known && peer.uid == rustix::process::geteuid().as_raw()).then_some(peer.pid as u32)
+    }
+
+    pub fn send(&self, message: &Message, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
+        let mut control = SendAncillaryBuffer::new(&mut room);
+        if !fds.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(fds));
+        }
+        sendmsg(self, &[IoSlice::new(message.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    #[cold]
+    pub fn wake(&self) {
+        // It fails only if the peer is gone, or has wake-ups enough.
+        let _ = net::send(self, &[0], SendFlags::NOSIGNAL);
+    }
+
+    pub fn receive(&self) -> Received {
+        let mut bytes = [0; size_of::<Message>() + 1];
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
+        let mut control = RecvAncillaryBuffer::new(&mut room);
+        let size =
+            match recvmsg(self, &mut [IoSliceMut::new(&mut bytes)], &mut control, RecvFlags::CMSG_CLOEXEC) {
+                Ok(message) if message.flags.contains(ReturnFlags::CTRUNC) => {
+                    log::error!(
+                        "cannot take a local peer's memory; raise the limit on open files (ulimit -n)"
+                    );
+                    return Received::End;
+                }
+                Ok(message) => message.bytes,
+                // A reset is reported ahead of what the peer sent before it closed, and only once.
+                Err(Errno::CONNRESET) => return Received::Wake,
+                Err(Errno::AGAIN | Errno::INTR) => return Received::Nothing,
+                Err(_) => return Received::End,
+            };
+        let mut fds = Vec::new();
+        for part in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = part {
+                fds.extend(rights.map(Fd::new));
+            }
+        }
+        match size {
+            1 => Received::Wake,
+            _ => Message::parse(&bytes[..size])
+                .map_or(Received::End, |message| Received::Message(message.into(), fds)),
+        }
+    }
+
+    /// Hangs up, even if a child still has a copy of the descriptor.
+    pub fn hang_up(&self) {
+        // It fails only if there is no connection to end.
+        let _ = shutdown(self, Shutdown::Both);
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_message_of_this_version_parses() {
+        let good = Message::new(REQUEST, b"hello").from(([192, 0, 2, 1], 99).into());
+        let parsed = Message::parse(good.as_bytes()).unwrap();
+        assert_eq!((parsed.data(), parsed.sender()), (&b"hello"[..], ([192, 0, 2, 1], 99).into()));
+        assert!(Message::parse(&good.as_bytes()[..100]).is_none());
+        assert!(Message::parse(Message { version: VERSION + 1, ..good }.as_bytes()).is_none());
+        assert!(
+            Message::parse(Message { length: MAX_HANDSHAKE_DATA as u32 + 1, ..good }.as_bytes()).is_none()
+        );
+    }
+}

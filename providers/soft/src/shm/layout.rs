@@ -1,0 +1,122 @@
+//! What two processes share. Changing it changes the handshake's version.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use super::ring::Ring;
+use crate::mapping::Shared;
+
+/// Lines in the ring of requests, and in that of replies.
+pub const REQUEST_LINES: usize = 1024;
+pub const REPLY_LINES: usize = 512;
+
+/// One connection. Side 0 is the requester's. Each side writes its own rings, and all of its own [`Side`] but for
+/// the `state` of the guard and of the offer.
+#[repr(C)]
+pub struct Connection {
+    pub sides: [Side; 2],
+    pub requests: [Ring<REQUEST_LINES>; 2],
+    /// Apart from the requests, so that they flow while a message waits for a Recv (DTO-17).
+    pub replies: [Ring<REPLY_LINES>; 2],
+}
+
+// SAFETY: it holds only atomics.
+unsafe impl Shared for Connection {}
+
+/// Parts that change at different times are a pair of cache lines apart, since processors fetch lines in pairs.
+#[repr(C)]
+pub struct Side {
+    pub status: Status,
+    /// How far this side has got in the other's requests. A request before that point has been carried out.
+    pub requests_done: Position,
+    pub replies_done: Position,
+    pub guard: Guard,
+    pub offer: Offer,
+}
+
+#[repr(C, align(128))]
+pub struct Position(pub AtomicU64);
+
+#[repr(C, align(128))]
+pub struct Status {
+    /// This side polls the connection, so its bit in the [`Bell`] need not be set.
+    pub hot: AtomicU32,
+    /// 0, [`DISCONNECTED`] or [`BROKEN`].
+    pub closed: AtomicU32,
+    /// 0, or the `Fault` of the request at `requests_done`.
+    pub fault: AtomicU32,
+    /// This side can copy straight from and to the other's memory.
+    pub direct: AtomicU32,
+    /// This side could not pull the message at this position, less one, from this offset on: send it as replies.
+    pub resend: AtomicU64,
+    pub resend_from: AtomicU32,
+}
+
+pub const DISCONNECTED: u32 = 1;
+pub const BROKEN: u32 = 2;
+
+/// This side's copy across processes, where the other can see and cancel it.
+#[repr(C, align(128))]
+pub struct Guard {
+    pub state: AtomicU32,
+    /// The other side's key for the memory.
+    pub key: AtomicU32,
+    /// Two `iovec`s, which the kernel reads from here.
+    pub remote: [AtomicU64; 4],
+}
+
+/// While this side pulls one half of a large message, the sender may push the other.
+#[repr(C, align(128))]
+pub struct Offer {
+    pub state: AtomicU32,
+    pub key: AtomicU32,
+    pub offset: AtomicU32,
+    pub length: AtomicU32,
+    pub position: AtomicU64,
+    pub address: AtomicU64,
+}
+
+/// The most connections and requests of one adapter.
+pub const SLOTS: usize = 1 << 17;
+
+/// How an adapter hears of connections that it does not poll. Every peer may write here, so these are only hints.
+#[repr(C)]
+pub struct Bell {
+    /// The adapter sleeps: whoever clears this sends it a byte.
+    pub asleep: AtomicU32,
+    /// Bit `n` stands for the words `n`, `n + 64` and so on.
+    summary: Position,
+    words: [AtomicU64; SLOTS / 64],
+}
+
+// SAFETY: it holds only atomics.
+unsafe impl Shared for Bell {}
+
+impl Bell {
+    pub fn mark(&self, slot: u32) {
+        let word = slot as usize % SLOTS / 64;
+        self.words[word].fetch_or(1 << (slot % 64), Ordering::SeqCst);
+        self.summary.0.fetch_or(1 << (word % 64), Ordering::SeqCst);
+    }
+
+    #[inline(always)]
+    pub fn is_marked(&self) -> bool {
+        self.summary.0.load(Ordering::Relaxed) != 0
+    }
+
+    /// Clears the marks of the slots below `limit`, and returns those that were set.
+    pub fn take(&self, limit: usize) -> impl Iterator<Item = u32> {
+        let words = bits(self.summary.0.swap(0, Ordering::SeqCst))
+            .flat_map(move |first| (first as usize..limit.min(SLOTS).div_ceil(64)).step_by(64));
+        words.flat_map(|word| {
+            bits(self.words[word].swap(0, Ordering::SeqCst)).map(move |bit| word as u32 * 64 + bit)
+        })
+    }
+}
+
+fn bits(mut word: u64) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros())?;
+        word &= word - 1;
+        Some(bit)
+    })
+}

@@ -1,0 +1,248 @@
+//! The link to processes of the same user on this host.
+//!
+//! Each connection has rings in a memfd of its own, so a peer can damage only that. Connections with recent traffic
+//! are *hot* and polled. The peer of a cold one sets its bit in the adapter's bell, so idle ones cost a poll nothing.
+
+mod channel;
+mod connect;
+mod direct;
+mod handshake;
+mod layout;
+mod peer;
+mod pull;
+mod receive;
+mod record;
+mod ring;
+mod send;
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Weak;
+use std::sync::atomic::{Ordering, fence};
+use std::time::Instant;
+
+use rudapl_core::{Armed, Close, Ending, Fault, ListenerId};
+use rudapl_provider::fork::Fd;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use self::channel::{Break, Channel};
+use self::connect::{Listener, Stage};
+use self::handshake::{Message, REJECT, Received, Socket};
+use self::layout::Bell;
+use self::peer::Peer;
+use crate::link::{Common, Conn, Cx, DialError, Link, Setup};
+use crate::mapping::{Mapping, Mode};
+
+/// Marks the token of a listener.
+const LISTENER: u64 = 1 << 32;
+/// A connection cools after this many services without work.
+const IDLE_SERVICES: u8 = 4;
+
+pub struct Shm {
+    hot: Vec<Conn>,
+    entries: Slab<Entry>,
+    bell: Mapping<Bell>,
+    bell_fd: Fd,
+    listeners: HashMap<ListenerId, Listener>,
+    resting: Vec<(Instant, ListenerId)>,
+    peers: HashMap<(u32, u64), Weak<Peer>>,
+    probe: Box<u64>,
+}
+
+enum Entry {
+    Pending(Socket, Stage),
+    Live(Box<Channel>),
+}
+
+impl Entry {
+    fn socket(&self) -> &Socket {
+        match self {
+            Self::Pending(socket, _) => socket,
+            Self::Live(channel) => &channel.wire.socket,
+        }
+    }
+}
+
+#[inline(always)]
+fn channel(entries: &mut Slab<Entry>, conn: Conn) -> Option<&mut Channel> {
+    match entries.get_mut(conn as usize)? {
+        Entry::Live(channel) => Some(channel),
+        Entry::Pending(..) => None,
+    }
+}
+
+impl Shm {
+    pub fn new() -> io::Result<Self> {
+        let (bell, bell_fd) = Mapping::create(c"rudapl-bell", Mode::Write)?;
+        Ok(Self {
+            hot: Vec::new(),
+            entries: Slab::new(),
+            bell,
+            bell_fd,
+            listeners: HashMap::new(),
+            resting: Vec::new(),
+            peers: HashMap::new(),
+            probe: Box::new(crate::random()),
+        })
+    }
+
+    #[inline]
+    fn heat(&mut self, conn: Conn) {
+        if let Some(channel) = channel(&mut self.entries, conn).filter(|channel| !channel.is_hot) {
+            (channel.is_hot, channel.idle) = (true, 0);
+            channel.wire.mine().status.hot.store(1, Ordering::Relaxed);
+            self.hot.push(conn);
+        }
+    }
+
+    #[cold]
+    fn answer_bell(&mut self, cx: &mut Cx<'_>) {
+        for conn in self.bell.take(self.entries.capacity()).collect::<SmallVec<[_; 16]>>() {
+            // The requester's first message can be here before its confirmation has been read.
+            if let Some(Entry::Pending(_, Stage::Accepted(..))) = self.entries.get(conn as usize) {
+                self.shake(cx, conn);
+            }
+            self.heat(conn);
+        }
+    }
+
+    fn remove(&mut self, common: &Common, conn: Conn) {
+        let Some(entry) = self.entries.try_remove(conn as usize) else { return };
+        common.reactor.remove(entry.socket());
+        entry.socket().hang_up();
+        if matches!(entry, Entry::Live(channel) if channel.is_hot) {
+            self.hot.retain(|&hot| hot != conn);
+        }
+    }
+}
+
+impl Link for Shm {
+    fn listen(&mut self, common: &Common, listener: ListenerId, port: u16) -> io::Result<u16> {
+        self.open_listener(common, listener, port)
+    }
+
+    fn unlisten(&mut self, common: &Common, listener: ListenerId) {
+        if let Some(listener) = self.listeners.remove(&listener) {
+            common.reactor.remove(&listener.socket);
+        }
+    }
+
+    fn dial(
+        &mut self,
+        cx: &mut Cx<'_>,
+        setup: Setup,
+        to: SocketAddr,
+        data: &[u8],
+    ) -> Result<Conn, DialError> {
+        self.request(cx, setup, to, data)
+    }
+
+    fn accept(&mut self, cx: &mut Cx<'_>, request: Conn, setup: Setup, data: &[u8]) -> io::Result<Conn> {
+        self.answer(cx, request, setup, data)
+    }
+
+    fn reject(&mut self, cx: &mut Cx<'_>, request: Conn, data: Option<&[u8]>) {
+        if let (Some(entry), Some(data)) = (self.entries.get(request as usize), data) {
+            // It fails only if the requester has given up.
+            let _ = entry.socket().send(&Message::new(REJECT, data), &[]);
+        }
+        self.remove(cx.common, request);
+    }
+
+    fn close(&mut self, cx: &mut Cx<'_>, conn: Conn, how: Close) {
+        if let Some(channel) = channel(&mut self.entries, conn) {
+            channel.close(cx, how);
+        }
+        self.remove(cx.common, conn);
+    }
+
+    #[inline(always)]
+    fn posted(&mut self, cx: &mut Cx<'_>, conn: Conn) {
+        if channel(&mut self.entries, conn).is_some_and(
+            #[inline(always)]
+            |channel| channel.posted(cx),
+        ) {
+            self.heat(conn);
+        }
+    }
+
+    fn recv_posted(&mut self, cx: &mut Cx<'_>, conn: Conn) {
+        self.heat(conn);
+        if let Some(channel) = channel(&mut self.entries, conn) {
+            channel.recv_posted(cx);
+        }
+    }
+
+    fn give_up(&mut self, cx: &mut Cx<'_>, conn: Conn) {
+        if let Some(channel) = channel(&mut self.entries, conn) {
+            channel.fail(cx, Break { ending: Ending::Broken, fault: Some(Fault::ReceiverNotReady) });
+        }
+    }
+
+    fn revoked(&mut self, _cx: &mut Cx<'_>, key: u32) {
+        for (_, entry) in &self.entries {
+            match entry {
+                Entry::Live(channel) => channel.wire.stop_copy(Some(key)),
+                Entry::Pending(..) => {}
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, cx: &mut Cx<'_>) -> bool {
+        if self.bell.is_marked() {
+            self.answer_bell(cx);
+        }
+        let mut worked = false;
+        for &conn in &self.hot {
+            if let Some(channel) = channel(&mut self.entries, conn) {
+                worked |= channel.poll(cx);
+            }
+        }
+        worked
+    }
+
+    fn ready(&mut self, cx: &mut Cx<'_>, token: u64) {
+        let conn = token as Conn;
+        if token & LISTENER != 0 {
+            return self.greet(cx, token as ListenerId);
+        }
+        let Some(channel) = channel(&mut self.entries, conn) else { return self.shake(cx, conn) };
+        if matches!(channel.wire.socket.receive(), Received::End | Received::Message(..)) {
+            channel.peer_left(cx);
+        }
+    }
+
+    fn tick(&mut self, cx: &mut Cx<'_>, now: Instant) -> bool {
+        self.wake_listeners(cx.common, now);
+        let mut worked = false;
+        self.hot.retain(|&conn| {
+            let Some(channel) = channel(&mut self.entries, conn) else { return false };
+            channel.idle += 1;
+            if channel.idle < IDLE_SERVICES {
+                return true;
+            }
+            channel.wire.mine().status.hot.store(0, Ordering::Relaxed);
+            // Pairs with the fence in `Wire::ring`: the peer marks the bell, or this last look finds its work.
+            fence(Ordering::SeqCst);
+            channel.is_hot = channel.poll(cx);
+            channel.wire.mine().status.hot.store(channel.is_hot.into(), Ordering::Relaxed);
+            worked |= channel.is_hot;
+            channel.is_hot
+        });
+        worked
+    }
+
+    fn arm(&mut self, cx: &mut Cx<'_>) -> Armed {
+        self.bell.asleep.store(1, Ordering::Relaxed);
+        // Pairs with the fence in `Wire::ring`: the peer wakes us, or this last look finds its work.
+        fence(Ordering::SeqCst);
+        if self.poll(cx) {
+            self.bell.asleep.store(0, Ordering::Relaxed);
+            return Armed::Busy;
+        }
+        Armed::Until(self.resting.iter().map(|(until, _)| *until).min())
+    }
+}

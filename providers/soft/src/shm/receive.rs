@@ -1,0 +1,281 @@
+//! Carrying out the peer's requests, in order. This side checks every key, range and privilege.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use rudapl_core::{Access, Arrival, Buffer, Claim, Ending, Fault, Host, Qp, Remote};
+
+use super::channel::{Break, Replies, Wire};
+use super::layout::REQUEST_LINES;
+use super::pull::Pull;
+use super::record::*;
+use super::ring::{Corrupt, Head, Reader};
+use crate::link::Cx;
+use crate::span::{Span, scatter};
+
+/// The most records that one poll takes.
+const BATCH: usize = 32;
+
+#[derive(Default)]
+pub struct Inbound {
+    ring: Reader<REQUEST_LINES>,
+    /// How many bytes of the current Send or Read are done.
+    pub(super) done: u32,
+    /// The first record waits for a Recv.
+    stalled: bool,
+    /// The position when the peer was last rung.
+    rung: u64,
+    pub(super) pull: Pull,
+}
+
+/// What became of a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Finished,
+    /// Some of it is done; it stays first in the ring.
+    Partly,
+    /// It waits for the peer or for a Recv.
+    Waiting,
+}
+
+const RESPONDER: Break = Break { ending: Ending::Broken, fault: Some(Fault::RemoteResponder) };
+
+/// Fails the Recv of the arriving message (DTO-16).
+#[cold]
+pub fn fail_recv(host: &mut Host, qp: Qp, fault: Fault) -> Break {
+    host.recv_failed(qp, fault);
+    RESPONDER
+}
+
+/// The Recv of the arriving message, if it is fit for `total` bytes.
+#[inline(always)]
+pub fn recv_buffer(host: &Host, qp: Qp, total: u32) -> Result<&Buffer, Fault> {
+    let buffer = host.recv_buffer(qp);
+    if total > buffer.length() {
+        return Err(Fault::LocalLength);
+    }
+    if host.is_intact(buffer) { Ok(buffer) } else { Err(Fault::LocalProtection) }
+}
+
+/// The memory that a request of the peer names. An empty range needs no key.
+fn locate<'a>(wire: &Wire, cx: &'a Cx<'_>, target: Target, access: Access) -> Result<Span<'a>, Break> {
+    if target.length == 0 {
+        return Ok(Span::writing(&mut []));
+    }
+    let remote = Remote { address: target.address, key: target.key };
+    cx.common.keys.check(wire.setup.owner, remote, target.length, access).map_err(|denial| {
+        log::warn!("EP {}: refused the peer {access:?} of {target:x?}: wrong {denial:?}", wire.setup.qp);
+        Break { ending: Ending::Violated, fault: Some(Fault::RemoteAccess) }
+    })
+}
+
+impl Inbound {
+    #[inline(always)]
+    pub fn is_ready(&self, wire: &Wire) -> bool {
+        !self.stalled && self.ring.is_ready(wire.their_requests())
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stalled
+    }
+
+    pub fn resume(&mut self) {
+        self.stalled = false;
+    }
+
+    pub fn position(&self) -> u64 {
+        self.ring.position()
+    }
+
+    /// Takes a batch of records, and says whether there was any work.
+    #[inline(always)]
+    pub fn drain(&mut self, wire: &Wire, replies: &mut Replies, cx: &mut Cx<'_>) -> Result<bool, Break> {
+        let start = self.ring.position();
+        let mut must_ring = false;
+        let outcome = self.take_batch(wire, replies, cx, &mut must_ring);
+        if self.ring.position() != start {
+            self.ring.publish(&wire.mine().requests_done.0);
+        }
+        // A sender that waits for room has filled well over a quarter of the ring.
+        if must_ring || self.ring.position() - self.rung >= REQUEST_LINES as u64 / 4 {
+            self.rung = self.ring.position();
+            wire.ring();
+        }
+        outcome.map(|()| must_ring || self.ring.position() != start)
+    }
+
+    #[inline(always)]
+    fn take_batch(
+        &mut self,
+        wire: &Wire,
+        replies: &mut Replies,
+        cx: &mut Cx<'_>,
+        must_ring: &mut bool,
+    ) -> Result<(), Break> {
+        for _ in 0..if self.stalled { 0 } else { BATCH } {
+            let Some((head, body)) = self.ring.peek(wire.their_requests())? else { break };
+            let progress = match head.kind {
+                SEND => self.take_send(wire, cx, head, body)?,
+                _ => self
+                    .take_other(wire, replies, cx, head, body)
+                    .inspect(|&progress| *must_ring |= progress != Progress::Waiting)?,
+            };
+            if progress != Progress::Finished {
+                break;
+            }
+            self.ring.advance(body);
+            // The sender can reuse that buffer now, and the consumer this one.
+            if head.kind == PULL {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the arriving message has a Recv.
+    #[inline(always)]
+    pub(super) fn claim(&mut self, wire: &Wire, cx: &mut Cx<'_>) -> Result<bool, Break> {
+        match cx.claim(wire.setup.qp) {
+            Claim::Ready => return Ok(true),
+            Claim::Wait => self.stalled = true,
+            Claim::Refused => return Err(RESPONDER),
+        }
+        Ok(false)
+    }
+
+    #[inline(always)]
+    fn take_send(
+        &mut self,
+        wire: &Wire,
+        cx: &mut Cx<'_>,
+        head: Head,
+        data: Span<'_>,
+    ) -> Result<Progress, Break> {
+        if !self.claim(wire, cx)? {
+            return Ok(Progress::Waiting);
+        }
+        if self.place(wire, cx, head.total, data)? {
+            self.finish_send(wire, cx, head)?;
+        }
+        Ok(Progress::Finished)
+    }
+
+    /// Stores the next piece of a message of `total` bytes, and says whether it was the last.
+    #[inline(always)]
+    pub(super) fn place(
+        &mut self,
+        wire: &Wire,
+        cx: &mut Cx<'_>,
+        total: u32,
+        data: Span<'_>,
+    ) -> Result<bool, Break> {
+        let (qp, offset) = (wire.setup.qp, self.done);
+        self.done = offset.checked_add(data.len() as u32).filter(|&done| done <= total).ok_or(Corrupt)?;
+        match recv_buffer(cx.host, qp, total) {
+            Ok(buffer) => scatter(buffer, offset, data, self.done == total),
+            Err(fault) => return Err(fail_recv(cx.host, qp, fault)),
+        }
+        Ok(self.done == total)
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_send(&mut self, wire: &Wire, cx: &mut Cx<'_>, head: Head) -> Result<(), Break> {
+        let (qp, mut arrival) = (wire.setup.qp, Arrival::Send);
+        self.done = 0;
+        if head.flags & INVALIDATE != 0 {
+            cx.invalidate(wire.setup.owner, head.value)
+                .map_err(|_| fail_recv(cx.host, qp, Fault::LocalProtection))?;
+            arrival = Arrival::Invalidate(head.value);
+        }
+        cx.host.received(qp, head.total, arrival, head.flags & SOLICITED != 0);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn take_other(
+        &mut self,
+        wire: &Wire,
+        replies: &mut Replies,
+        cx: &mut Cx<'_>,
+        head: Head,
+        body: Span<'_>,
+    ) -> Result<Progress, Break> {
+        match head.kind {
+            PULL => self.take_pull(wire, cx, head, body),
+            WRITE => self.take_write(wire, cx, head, body),
+            READ => self.take_read(wire, replies, cx, take(body).ok_or(Corrupt)?.0),
+            ATOMIC => take_atomic(wire, replies, cx, head, take(body).ok_or(Corrupt)?.0),
+            MARK => Ok(Progress::Finished),
+            _ => Err(Corrupt.into()),
+        }
+    }
+
+    fn take_write(
+        &mut self,
+        wire: &Wire,
+        cx: &mut Cx<'_>,
+        head: Head,
+        body: Span<'_>,
+    ) -> Result<Progress, Break> {
+        let (target, data) = take::<Target>(body).ok_or(Corrupt)?;
+        let last = (target.length as usize).checked_sub(data.len()).ok_or(Corrupt)? == 0;
+        let signals = last && head.flags & IMMEDIATE != 0;
+        if signals && !self.claim(wire, cx)? {
+            return Ok(Progress::Waiting);
+        }
+        let to = locate(wire, cx, target, Access::REMOTE_WRITE)?;
+        if last {
+            to.fill_last(data)
+        } else {
+            to.fill(data)
+        }
+        if signals {
+            cx.host.received(
+                wire.setup.qp,
+                head.total,
+                Arrival::WriteImmediate(head.value),
+                head.flags & SOLICITED != 0,
+            );
+        }
+        Ok(Progress::Finished)
+    }
+
+    fn take_read(
+        &mut self,
+        wire: &Wire,
+        replies: &mut Replies,
+        cx: &mut Cx<'_>,
+        target: Target,
+    ) -> Result<Progress, Break> {
+        let (first, mut rest) =
+            (self.done, locate(wire, cx, target, Access::REMOTE_READ)?.split(self.done as usize).1);
+        while let size @ 1.. = portion(rest.len() as u32, FRAGMENT) {
+            if self.done - first >= SLICE || !replies.push(wire, DATA, size, |body| body.fill(rest)) {
+                return Ok(if self.done == first { Progress::Waiting } else { Progress::Partly });
+            }
+            self.done += size;
+            rest = rest.split(size as usize).1;
+        }
+        self.done = 0;
+        Ok(Progress::Finished)
+    }
+}
+
+/// This process's CPU does it, so it is atomic across all peers of the region, and against the consumer too.
+fn take_atomic(
+    wire: &Wire,
+    replies: &mut Replies,
+    cx: &mut Cx<'_>,
+    head: Head,
+    atomic: Atomic,
+) -> Result<Progress, Break> {
+    let misaligned = Break { ending: Ending::Violated, fault: Some(Fault::RemoteResponder) };
+    let word = locate(wire, cx, atomic.target, Access::REMOTE_ATOMIC)?.word().ok_or(misaligned)?;
+    let answered = replies.push(wire, DATA, 8, |body| {
+        let old = match head.flags & SWAP {
+            0 => word.fetch_add(atomic.operand, SeqCst),
+            _ => word.compare_exchange(atomic.operand, atomic.swap, SeqCst, SeqCst).unwrap_or_else(|old| old),
+        };
+        put(body, &old);
+    });
+    Ok(if answered { Progress::Finished } else { Progress::Waiting })
+}

@@ -1,0 +1,412 @@
+//! Carrying out this side's requests.
+//!
+//! A request goes straight to the peer's memory if it can, and through the ring if not. It never overtakes one that
+//! took the ring: it goes straight only when the peer has carried out all of those.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+
+use rudapl_core::{Access, Buffer, Fault, Op, Remote, Request};
+
+use super::channel::{Break, Replies, Wire};
+use super::direct::{Failure, Local};
+use super::layout::REQUEST_LINES;
+use super::pull::help;
+use super::record::*;
+use super::ring::{Corrupt, Head, Writer};
+use crate::link::Cx;
+use crate::span::{Span, gather, scatter};
+
+/// Up to this size, two copies through the ring beat the system call of one.
+const EAGER: u32 = 16 << 10;
+/// Up to this size, a Write or Read that cannot go straight at once takes the ring instead of waiting.
+const SMALL: u32 = 4 << 10;
+
+pub struct Outbound {
+    ring: Writer<REQUEST_LINES>,
+    /// The request to start next, and how many of its bytes have gone.
+    next: u64,
+    offset: u32,
+    /// Where in the ring it began, once it has.
+    began: Option<u64>,
+    /// The end of the last `MARK`.
+    marked: u64,
+    /// Requests that have gone and wait for the peer, or for one that does.
+    flights: VecDeque<Flight>,
+    unanswered: u32,
+    pause: Option<Pause>,
+}
+
+/// Why the next request has not gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    /// The peer will ring.
+    Peer,
+    /// Its slice is used up.
+    Slice,
+    /// It fails when its turn comes.
+    Fault(Fault),
+}
+
+struct Flight {
+    seq: u64,
+    /// Its lines in the ring.
+    start: u64,
+    end: u64,
+    waits: Waits,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Waits {
+    Nothing,
+    /// For the peer to pass its end.
+    Placed,
+    /// Likewise; if the peer cannot pull it, this is how much has been sent again.
+    Pulled(Option<u32>),
+    /// For data from this offset on.
+    Reply(u32),
+}
+
+type Step = Result<Waits, Pause>;
+
+impl Outbound {
+    pub fn new() -> Self {
+        Self {
+            ring: Writer::new(),
+            next: 0,
+            offset: 0,
+            began: None,
+            marked: 0,
+            flights: VecDeque::new(),
+            unanswered: 0,
+            pause: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_busy(&self) -> bool {
+        self.pause.is_some() || !self.flights.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn is_cut_short(&self) -> bool {
+        self.pause == Some(Pause::Slice)
+    }
+
+    pub fn awaits_replies(&self) -> bool {
+        self.unanswered > 0
+    }
+
+    /// The oldest request that is not complete.
+    pub fn oldest(&self) -> Option<u64> {
+        self.flights.front().map(|flight| flight.seq).or(self.pause.map(|_| self.next))
+    }
+
+    /// The request at which the peer has stopped, unless that one is complete here already.
+    pub fn refused(&mut self, wire: &Wire) -> Option<u64> {
+        let start = self.flights.front().map(|flight| flight.start).or(self.began)?;
+        self.oldest().filter(|_| start <= self.ring.refresh(&wire.theirs().requests_done.0))
+    }
+
+    /// Starts as many requests as can go, and says whether anything did.
+    #[inline(always)]
+    pub fn start(&mut self, wire: &Wire, cx: &mut Cx<'_>) -> Result<bool, Break> {
+        let (qp, position, before) = (wire.setup.qp, self.ring.position(), (self.next, self.offset));
+        let mut budget = SLICE;
+        self.pause = None;
+        while let Some(request) = cx.host.request(qp, self.next) {
+            let (start, length) = (self.ring.position(), request.buffer.length());
+            let step = match &request.op {
+                _ if request.fenced && self.unanswered > 0 => Err(Pause::Peer),
+                _ if !cx.host.is_intact(&request.buffer) => Err(Pause::Fault(Fault::LocalProtection)),
+                &Op::Send { invalidate, .. } => self.send(wire, request, invalidate),
+                Op::Bind(bind) => {
+                    let bind = **bind;
+                    cx.bind(wire.setup.owner, &bind).map(|()| Waits::Nothing).map_err(Pause::Fault)
+                }
+                _ => self.access(wire, request),
+            };
+            let waits = match step {
+                Ok(waits) => waits,
+                Err(pause) => {
+                    self.pause = Some(pause);
+                    break;
+                }
+            };
+            let start = self.began.take().unwrap_or(start);
+            if waits == Waits::Nothing && self.flights.is_empty() {
+                cx.host.completed(qp, self.next + 1);
+            } else {
+                self.unanswered += u32::from(matches!(waits, Waits::Reply(_)));
+                self.flights.push_back(Flight { seq: self.next, start, end: self.ring.position(), waits });
+            }
+            (self.next, self.offset) = (self.next + 1, 0);
+            budget = budget.saturating_sub(length);
+            if budget == 0 && cx.host.request(qp, self.next).is_some() {
+                self.pause = Some(Pause::Slice);
+                break;
+            }
+        }
+        if self.ring.position() != position {
+            wire.ring();
+        }
+        match self.pause {
+            Some(Pause::Fault(fault)) if self.flights.is_empty() => {
+                cx.host.failed(qp, self.next, fault);
+                Err(Break::LOCAL)
+            }
+            _ => Ok((self.next, self.offset) != before),
+        }
+    }
+
+    #[inline(always)]
+    fn push(
+        &mut self,
+        wire: &Wire,
+        head: Head,
+        size: usize,
+        fill: impl FnOnce(Span<'_>),
+    ) -> Result<(), Pause> {
+        let pushed = self.ring.push(wire.my_requests(), &wire.theirs().requests_done.0, head, size, fill);
+        if pushed { Ok(()) } else { Err(Pause::Peer) }
+    }
+
+    #[inline(always)]
+    fn send(&mut self, wire: &Wire, request: &Request, invalidate: Option<u32>) -> Step {
+        let (buffer, total) = (&request.buffer, request.buffer.length());
+        let flags =
+            if request.solicited { SOLICITED } else { 0 } | if invalidate.is_some() { INVALIDATE } else { 0 };
+        let head = Head { kind: SEND, flags, total, value: invalidate.unwrap_or(0) };
+        if total > FRAGMENT {
+            return self.send_large(wire, buffer, head);
+        }
+        self.push(
+            wire,
+            head,
+            total as usize,
+            #[inline(always)]
+            |body| gather(body, buffer, 0),
+        )?;
+        Ok(Waits::Nothing)
+    }
+
+    #[inline(never)]
+    fn send_large(&mut self, wire: &Wire, buffer: &Buffer, head: Head) -> Step {
+        if head.total <= EAGER
+            || self.began.is_some()
+            || wire.theirs().status.direct.load(Ordering::Relaxed) == 0
+        {
+            self.stream(wire, buffer, head, None)?;
+            return Ok(Waits::Nothing);
+        }
+        self.push(
+            wire,
+            Head { kind: PULL, ..head },
+            size_of::<Target>() * buffer.segments().len(),
+            |body| {
+                let targets = buffer.segments().iter().map(|segment| Target {
+                    address: segment.address,
+                    length: segment.length,
+                    key: segment.key,
+                });
+                targets.fold(body, |body, target| put(body, &target));
+            },
+        )?;
+        Ok(Waits::Pulled(None))
+    }
+
+    /// Puts what is left of a Send, or of a Write to `remote`, in the ring; at least one record.
+    fn stream(
+        &mut self,
+        wire: &Wire,
+        buffer: &Buffer,
+        head: Head,
+        remote: Option<Remote>,
+    ) -> Result<(), Pause> {
+        self.began.get_or_insert(self.ring.position());
+        let first = self.offset;
+        loop {
+            let (offset, left) = (self.offset, head.total - self.offset);
+            let (size, target) =
+                (portion(left, FRAGMENT), remote.map(|remote| rest_of(remote, offset, left)));
+            self.push(wire, head, size as usize + target.map_or(0, |_| size_of::<Target>()), |body| {
+                gather(target.map_or(body, |target| put(body, &target)), buffer, offset);
+            })?;
+            self.offset += size;
+            if self.offset == head.total {
+                return Ok(());
+            }
+            if self.offset - first >= SLICE {
+                return Err(Pause::Slice);
+            }
+        }
+    }
+
+    /// A Write, a Read or an atomic.
+    #[inline(never)]
+    fn access(&mut self, wire: &Wire, request: &Request) -> Step {
+        let (buffer, total) = (&request.buffer, request.buffer.length());
+        let mut atomic = |remote, flags, operand, swap| {
+            let atomic = Atomic { target: rest_of(remote, 0, 8), operand, swap };
+            self.push(wire, Head { kind: ATOMIC, flags, total, value: 0 }, size_of::<Atomic>(), |body| {
+                _ = put(body, &atomic)
+            })?;
+            Ok(Waits::Reply(0))
+        };
+        match request.op {
+            Op::FetchAdd { remote, add } => atomic(remote, 0, add, 0),
+            Op::CompareSwap { remote, compare, swap } => atomic(remote, SWAP, compare, swap),
+            Op::Write { remote, immediate } => {
+                // The peer has to act on immediate data anyway.
+                let placed =
+                    (immediate.is_none() || total > SMALL) && self.go_straight(wire, buffer, remote, true)?;
+                if placed && immediate.is_none() {
+                    return Ok(Waits::Nothing);
+                }
+                let flags = if request.solicited { SOLICITED } else { 0 }
+                    | if immediate.is_some() { IMMEDIATE } else { 0 };
+                self.stream(
+                    wire,
+                    buffer,
+                    Head { kind: WRITE, flags, total, value: immediate.unwrap_or(0) },
+                    Some(remote),
+                )?;
+                Ok(Waits::Placed)
+            }
+            Op::Read { remote } if !self.go_straight(wire, buffer, remote, false)? => {
+                let target = rest_of(remote, self.offset, total - self.offset);
+                self.push(wire, Head { kind: READ, ..Head::default() }, size_of::<Target>(), |body| {
+                    _ = put(body, &target)
+                })?;
+                Ok(if target.length == 0 { Waits::Placed } else { Waits::Reply(self.offset) })
+            }
+            Op::Read { .. } => Ok(Waits::Nothing),
+            _ => Err(Pause::Fault(Fault::LocalEp)),
+        }
+    }
+
+    /// Copies a slice straight to or from the peer. Returns whether that was all, or else the ring is to be used.
+    fn go_straight(
+        &mut self,
+        wire: &Wire,
+        buffer: &Buffer,
+        remote: Remote,
+        write: bool,
+    ) -> Result<bool, Pause> {
+        let (offset, left) = (self.offset, buffer.length() - self.offset);
+        if left == 0 || self.began.is_some() || !wire.is_direct() {
+            return Ok(false);
+        }
+        if self.ring.refresh(&wire.theirs().requests_done.0) != self.ring.position() {
+            if left <= SMALL {
+                return Ok(false);
+            }
+            // The peer does not ring for a Send.
+            if self.marked != self.ring.position() {
+                self.push(wire, Head { kind: MARK, ..Head::default() }, 0, |_| ())?;
+                self.marked = self.ring.position();
+            }
+            return Err(Pause::Peer);
+        }
+        let length = portion(left, SLICE);
+        let local = Local { buffer, offset, length, last: length == left };
+        let access = if write { Access::REMOTE_WRITE } else { Access::REMOTE_READ };
+        let rest = Remote { address: remote.address.wrapping_add(offset.into()), ..remote };
+        let locate = || wire.peer.keys.check(wire.far_end, rest, left, access).ok();
+        let copied = match write {
+            true => wire.push(local, remote.key, locate),
+            false => wire.pull(local, remote.key, locate).map(|tail| tail.store(buffer)),
+        };
+        match copied {
+            Ok(()) => {
+                self.offset += length;
+                if local.last { Ok(true) } else { Err(Pause::Slice) }
+            }
+            // If the key is wrong, the peer finds that too, and both sides learn of it.
+            Err(Failure::Denied) => Ok(false),
+            Err(Failure::Unmapped) => Err(Pause::Fault(Fault::RemoteAccess)),
+        }
+    }
+
+    /// Completes the requests that the peer has carried out, and helps with those that it pulls.
+    pub fn reap(&mut self, wire: &Wire, replies: &mut Replies, cx: &mut Cx<'_>) -> Result<bool, Break> {
+        if self.flights.is_empty() {
+            return Ok(false);
+        }
+        let (qp, done) = (wire.setup.qp, self.ring.refresh(&wire.theirs().requests_done.0));
+        let is_over = |flight: &Flight| match flight.waits {
+            Waits::Nothing => true,
+            Waits::Placed | Waits::Pulled(_) => flight.end <= done,
+            Waits::Reply(_) => false,
+        };
+        let count = self.flights.iter().take_while(|flight| is_over(flight)).count();
+        if let Some(last) = self.flights.drain(..count).next_back() {
+            cx.host.completed(qp, last.seq + 1);
+        }
+        let Some(&Flight { waits: Waits::Pulled(_), .. }) = self.flights.front() else {
+            return Ok(count > 0);
+        };
+        let helped = help(wire, cx.host, |position| {
+            self.flights
+                .iter()
+                .find(|flight| (flight.start..flight.end).contains(&position))
+                .map(|flight| flight.seq)
+        });
+        Ok(self.resend(wire, replies, cx)? | helped | (count > 0))
+    }
+
+    /// Sends the oldest message as replies, if the peer has said that it cannot pull it.
+    fn resend(&mut self, wire: &Wire, replies: &mut Replies, cx: &mut Cx<'_>) -> Result<bool, Break> {
+        let (qp, status) = (wire.setup.qp, &wire.theirs().status);
+        let Some(Flight { seq, start, end, waits: Waits::Pulled(sent) }) = self.flights.front_mut() else {
+            return Ok(false);
+        };
+        if !(*start..*end).contains(&status.resend.load(Ordering::Acquire).wrapping_sub(1)) {
+            return Ok(false);
+        }
+        let buffer = &cx.host.request(qp, *seq).ok_or(Break::LOCAL)?.buffer;
+        let offset = sent.get_or_insert(status.resend_from.load(Ordering::Relaxed).min(buffer.length()));
+        if *offset < buffer.length() && !cx.host.is_intact(buffer) {
+            cx.host.failed(qp, *seq, Fault::LocalProtection);
+            return Err(Break::LOCAL);
+        }
+        let first = *offset;
+        while let size @ 1.. = portion(buffer.length() - *offset, FRAGMENT) {
+            if *offset - first >= SLICE
+                || !replies.push(wire, RESENT, size, |body| gather(body, buffer, *offset))
+            {
+                break;
+            }
+            *offset += size;
+        }
+        if *offset != first {
+            wire.ring();
+        }
+        Ok(*offset != first)
+    }
+
+    /// Stores a piece of the answer to the oldest Read or atomic.
+    pub fn take_reply(&mut self, wire: &Wire, cx: &mut Cx<'_>, data: Span<'_>) -> Result<(), Break> {
+        let qp = wire.setup.qp;
+        let waiting = self.flights.iter_mut().find_map(|flight| match flight.waits {
+            Waits::Reply(offset) => Some((flight, offset)),
+            _ => None,
+        });
+        let (flight, offset) = waiting.ok_or(Corrupt)?;
+        let buffer = &cx.host.request(qp, flight.seq).ok_or(Corrupt)?.buffer;
+        let left = (buffer.length() - offset).checked_sub(data.len() as u32).ok_or(Corrupt)?;
+        if !cx.host.is_intact(buffer) {
+            // The peer works in order, so those before it have succeeded.
+            cx.host.failed(qp, flight.seq, Fault::LocalProtection);
+            return Err(Break::LOCAL);
+        }
+        scatter(buffer, offset, data, left == 0);
+        flight.waits = if left == 0 { Waits::Nothing } else { Waits::Reply(offset + data.len() as u32) };
+        self.unanswered -= u32::from(left == 0);
+        Ok(())
+    }
+}
+
+fn rest_of(remote: Remote, offset: u32, length: u32) -> Target {
+    Target { address: remote.address.wrapping_add(offset.into()), length, key: remote.key }
+}

@@ -1,0 +1,195 @@
+//! Bytes that are not ours: the consumer's registered memory, and rings that a peer shares.
+//!
+//! Either may change at any time, so they are only ever copied, never borrowed as slices.
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
+
+use rudapl_core::Buffer;
+
+/// A run of bytes that stays mapped for `'a`.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    start: *mut u8,
+    length: usize,
+    owner: PhantomData<&'a ()>,
+}
+
+impl<'a> Span<'a> {
+    /// # Safety
+    /// The bytes stay mapped for `'a`, writable if the span is written, and no Rust reference needs them unchanged.
+    #[inline(always)]
+    pub unsafe fn new(start: *mut u8, length: usize) -> Self {
+        Self { start, length, owner: PhantomData }
+    }
+
+    /// The parts of a posted buffer that hold `length` bytes from `offset`. Check `Host::is_intact` first.
+    #[inline(always)]
+    pub fn of(buffer: &'a Buffer, offset: u32, length: u32) -> impl Iterator<Item = Self> {
+        buffer.pieces(offset, length).map(|(address, length)| {
+            // SAFETY: core has checked the segment against an LMR, and a posted buffer belongs to the provider.
+            unsafe { Self::new(std::ptr::with_exposed_provenance_mut(address as usize), length as usize) }
+        })
+    }
+
+    /// Our own bytes, as a source.
+    #[inline(always)]
+    pub fn reading(bytes: &'a [u8]) -> Source<'a> {
+        Source(Self { start: bytes.as_ptr().cast_mut(), length: bytes.len(), owner: PhantomData })
+    }
+
+    /// Our own bytes, as a sink.
+    #[inline(always)]
+    pub fn writing(bytes: &'a mut [u8]) -> Self {
+        Self { start: bytes.as_mut_ptr(), length: bytes.len(), owner: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.length
+    }
+
+    pub fn address(self) -> u64 {
+        self.start.addr() as u64
+    }
+
+    /// For a system call.
+    pub fn iovec(self) -> libc::iovec {
+        libc::iovec { iov_base: self.start.cast(), iov_len: self.length }
+    }
+
+    /// The first `length` bytes, or all if there are fewer, and the rest.
+    #[inline(always)]
+    pub fn split(self, length: usize) -> (Self, Self) {
+        let length = length.min(self.length);
+        (
+            Self { length, ..self },
+            Self { start: self.start.wrapping_add(length), length: self.length - length, ..self },
+        )
+    }
+
+    /// Copies in as much as both have.
+    #[inline(always)]
+    pub fn fill<'b>(self, from: impl Into<Source<'b>>) {
+        let Source(from) = from.into();
+        let (to, length) = (self.start, self.length.min(from.length));
+        // SAFETY: both runs are mapped and at least `length` long. The words of the first arm overlap for lengths
+        // under 16, which spares small messages the call.
+        unsafe {
+            if (8..=16).contains(&length) {
+                let (first, last) = (
+                    from.start.cast::<u64>().read_unaligned(),
+                    from.start.add(length - 8).cast::<u64>().read_unaligned(),
+                );
+                to.cast::<u64>().write_unaligned(first);
+                to.add(length - 8).cast::<u64>().write_unaligned(last);
+            } else {
+                std::ptr::copy(from.start, to, length);
+            }
+        }
+    }
+
+    /// Like [`Span::fill`] for the end of a transfer: the last aligned word is stored last, whole, and once only.
+    /// Programs spin on the last byte, and `memcpy` stores in any order.
+    #[inline(always)]
+    pub fn fill_last<'b>(self, from: impl Into<Source<'b>>) {
+        let Source(from) = from.into();
+        let (to, _) = self.split(from.length);
+        let (body, mut tail) = to.split(to.length - last_word(to.address(), to.length));
+        if body.length > 0 {
+            body.fill(from);
+        }
+        let mut from = from.split(body.length).1;
+        while tail.length > 0 {
+            let width = 1 << tail.start.addr().trailing_zeros().min(tail.length.ilog2());
+            let (at, source, order) = (tail.start, from.start, Ordering::Release);
+            // SAFETY: both have `width` bytes, and `at` is aligned to that. Pairs with the load of whoever spins.
+            unsafe {
+                match width {
+                    8 => AtomicU64::from_ptr(at.cast()).store(source.cast::<u64>().read_unaligned(), order),
+                    4 => AtomicU32::from_ptr(at.cast()).store(source.cast::<u32>().read_unaligned(), order),
+                    2 => AtomicU16::from_ptr(at.cast()).store(source.cast::<u16>().read_unaligned(), order),
+                    _ => AtomicU8::from_ptr(at).store(source.read(), order),
+                }
+            }
+            (tail, from) = (tail.split(width).1, from.split(width).1);
+        }
+    }
+
+    /// The span as the target of an atomic operation, if it is one aligned word.
+    pub fn word(self) -> Option<&'a AtomicU64> {
+        // SAFETY: it is mapped, and has the size and the alignment.
+        (self.length == 8 && self.start.addr().is_multiple_of(8))
+            .then(|| unsafe { AtomicU64::from_ptr(self.start.cast()) })
+    }
+}
+
+/// A [`Span`] that is only read.
+#[derive(Clone, Copy, Debug)]
+pub struct Source<'a>(Span<'a>);
+
+impl<'a> From<Span<'a>> for Source<'a> {
+    #[inline(always)]
+    fn from(span: Span<'a>) -> Self {
+        Self(span)
+    }
+}
+
+/// How many of the last bytes of a run lie in the aligned word that has its last byte.
+#[inline(always)]
+pub fn last_word(address: u64, length: usize) -> usize {
+    let last = address.wrapping_add(length as u64).wrapping_sub(1);
+    length.min((last % 8) as usize + 1)
+}
+
+/// Copies from a buffer, starting at `offset`, until `to` is full.
+#[inline(always)]
+pub fn gather(mut to: Span<'_>, buffer: &Buffer, offset: u32) {
+    for piece in Span::of(buffer, offset, to.length as u32) {
+        to.fill(piece);
+        to = to.split(piece.length).1;
+    }
+}
+
+/// Copies into a buffer, starting at `offset`. `last` says that this ends the transfer.
+#[inline(always)]
+pub fn scatter<'a>(buffer: &Buffer, offset: u32, from: impl Into<Source<'a>>, last: bool) {
+    let Source(mut from) = from.into();
+    for piece in Span::of(buffer, offset, from.length as u32) {
+        if last && piece.length == from.length {
+            return piece.fill_last(from);
+        }
+        piece.fill(from);
+        from = from.split(piece.length).1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_and_alignment_is_copied_exactly() {
+        let source: Vec<u8> = (1..=40).collect();
+        for (start, length, last) in
+            (0..9).flat_map(|s| (0..=40).flat_map(move |l| [(s, l, true), (s, l, false)]))
+        {
+            let mut memory = [0_u8; 64];
+            let (to, from) = (Span::writing(&mut memory[start..]), Span::reading(&source[..length]));
+            if last {
+                to.fill_last(from)
+            } else {
+                to.fill(from)
+            }
+            let mut wanted = [0_u8; 64];
+            wanted[start..start + length].copy_from_slice(&source[..length]);
+            assert_eq!(memory, wanted, "{length} bytes at {start}");
+        }
+    }
+
+    #[test]
+    fn the_last_word_stops_at_an_aligned_address() {
+        let runs = [(0, 0), (0, 1), (0, 8), (0, 9), (3, 4), (3, 6), (5, 4091)];
+        assert_eq!(runs.map(|(address, length)| last_word(address, length)), [0, 1, 8, 1, 4, 1, 8]);
+    }
+}

@@ -55,6 +55,16 @@ pub enum Deviation {
     SrqEpPz,
     /// A half-filled SRQ buffer gets no completion when its connection fails
     SrqBufferLoss,
+/// Every Recv notifies, solicited or not
+SolicitedIgnored,
+/// A zero-based LMR must start on a page
+ZeroBasedAligned,
+/// A Send that finds no Recv breaks the connection
+NoRecvWait,
+/// A Write completes once it is sent, so a remote error shows only as the end of the connection
+WriteCompletesEarly,
+/// The passive side is established as soon as it accepts
+AcceptUnconfirmed,
 }
 
 /// The spelling of a level or deviation on the command line and in reports.
@@ -133,6 +143,14 @@ pub fn excused(deviation: Deviation) -> bool {
         tell("deviation", name);
     }
     declared
+}
+
+/// Skips the case if `deviation` is declared, since it takes away what the case is built on.
+pub fn need_without(deviation: Deviation) {
+    if excused(deviation) {
+        tell("skipped", format_args!("the provider declares {}", spelling(&deviation)));
+        os::exit_now(0)
+    }
 }
 
 /// The deviations that the provider or the command line declares.

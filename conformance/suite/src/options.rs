@@ -1,7 +1,7 @@
 //! The command line.
 
 use crate::case::Level;
-use clap::Parser;
+use clap::{Parser, value_parser};
 use std::{net::Ipv4Addr, path::PathBuf, sync::LazyLock};
 
 /// Judges a DAT 2.0 provider through the public C ABI.
@@ -22,13 +22,13 @@ pub struct Options {
     #[arg(long)]
     pub list: bool,
     /// How many cases run at once
-    #[arg(long, short, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, short, default_value_t = 2, value_parser = value_parser!(u16).range(1..))]
     pub jobs: u16,
     /// Fail a case that runs for longer than this
-    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
     pub timeout: u32,
     /// Fail a case that waits longer than this for one event
-    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..4000))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u32).range(1..4000))]
     pub patience: u32,
     /// Print no line for a case that passes
     #[arg(long, short)]

@@ -150,6 +150,7 @@ cases!(
 
     #[case(Ruling, "LMR-7")]
     fn memory_is_left_alone_after_the_free() {
+need_without(Deviation::WriteCompletesEarly);
         let (a, b) = connected();
         let (source, target) = (a.side.mem(64 * KIB, ALL).filled(1), b.side.mem(64 * KIB, ALL));
         let writer = std::thread::spawn(move || {
@@ -188,6 +189,16 @@ cases!(
         a.reaches(b);
         buffer.part(64, 100).holds(1);
         buffer.part(0, 64).is_untouched();
+    }
+
+    #[case(Optional, "LMR-9 RULING-7")]
+    fn zero_based_region_may_start_anywhere() {
+        need(provider().ia.zb_supported != DAT_FALSE, "zero-based addressing (zb_supported)");
+        let side = Side::near();
+        let result = side.ia.lmr(Region::Virtual(Buffer::new(KIB).part(24, 100)), side.pz, ALL, DAT_VA_TYPE_ZB);
+        if !(result.is_err_and(|ret| ret.code() == MODEL_NOT_SUPPORTED) && excused(Deviation::ZeroBasedAligned)) {
+            result?;
+        }
     }
 
     #[case(Required, "LMR-9 GEN-6")]

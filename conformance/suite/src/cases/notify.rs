@@ -49,13 +49,10 @@ cases!(
         let (a, b) =
             connect(Side::near().end(), Side::far().end_with(|attr| attr.recv_completion_flags = SOLICITED));
         (1..=2).try_for_each(|id| b.recv(id))?;
-        let waiter = Waiter::start(move || b.recv.wait_counting(FOREVER, 1));
+        let waiter = Waiter::start(move || b.recv.wait_counting(FOREVER, 1).1);
         a.send(1)?;
         a.request.done(1);
-        waiter.still_waits();
-        a.send_with(2, SOLICITED)?;
-        let (event, more) = waiter.result();
-        assert_eq!((event?.cookie, more), (1, 1));
+wakes_when_solicited(waiter, a);
     }
 
     #[case(Optional, "EVD-15 EVD-20")]
@@ -142,6 +139,15 @@ cases!(
         assert_eq!(waiter.result()?.status, FLUSHED);
     }
 );
+
+/// `waiter` returns `nmore`, and has been sent one plain message by `sender`.
+#[track_caller]
+pub fn wakes_when_solicited(waiter: Waiter<i32>, sender: End) {
+    std::thread::sleep(MOMENT);
+    sender.send_with(2, SOLICITED).must();
+    let more = waiter.result();
+    assert!(more == 1 || more == 0 && excused(Deviation::SolicitedIgnored), "the waiter woke with {more} more events");
+}
 
 #[track_caller]
 fn unsignalled_requests() -> (End, End) {

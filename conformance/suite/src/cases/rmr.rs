@@ -87,6 +87,18 @@ cases!(
         }
     }
 
+    #[case(Optional, "RMR-2 LMR-9 V2-2")]
+    fn zero_based_window_takes_offsets() {
+        need(provider().ia.zb_supported != DAT_FALSE, "zero-based addressing (zb_supported)");
+        let Window { a, b, mem, rmr } = Window::new(Pz::rmr_for_ep);
+        let context = rmr.bind_with(mem.part(KIB, KIB), REMOTE, DAT_VA_TYPE_ZB, b.ep, 1, 0)?;
+        b.request.done(1);
+        a.write(2, DAT_RMR_TRIPLET { virtual_address: 8, segment_length: 100, rmr_context: context })?;
+        a.request.done(2);
+        a.reaches(b);
+        mem.part(KIB + 8, 100).holds(2);
+    }
+
     #[case(Optional, "RMR-5 LMR-6")]
     fn zero_length_unbinds() {
         let window = Window::new(Pz::rmr);

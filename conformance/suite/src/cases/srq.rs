@@ -123,9 +123,7 @@ cases!(
         pool.post_all(0..2);
         let waiter = Waiter::start(move || b.recv.wait_counting(FOREVER, 1).1);
         a.send(1)?;
-        waiter.still_waits();
-        a.send_with(2, SOLICITED)?;
-        assert_eq!(waiter.result(), 1);
+        super::notify::wakes_when_solicited(waiter, a);
     }
 
     #[case(Optional, "SRQ-5")]
@@ -244,6 +242,7 @@ cases!(
 
     #[case(Ruling, "SRQ-19")]
     fn empty_srq_stalls_senders_and_loses_nothing() {
+need_without(Deviation::NoRecvWait);
         let (pool, near) = (Side::far().pool(8), Side::near());
         let pairs = [(); 3].map(|()| pool.serve(near));
         pairs.iter().try_for_each(|(a, _)| a.send(1).and_then(|()| a.send(2)))?;

@@ -34,11 +34,16 @@ impl Buffer {
     }
 
     pub fn bytes(self) -> Vec<u8> {
-        self.0.iter().map(|byte| byte.load(Ordering::Relaxed)).collect()
+        let mut bytes = vec![0; self.length()];
+// SAFETY: both are `length` long. A case reads in bulk only what the provider should have finished with.
+unsafe { self.0.as_ptr().cast::<u8>().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+bytes
     }
 
     pub fn set(self, bytes: &[u8]) {
-        self.0[..bytes.len()].iter().zip(bytes).for_each(|(to, &from)| to.store(from, Ordering::Relaxed));
+        let to = self.0[..bytes.len()].as_ptr().cast::<u8>().cast_mut();
+// SAFETY: the range was just checked, and atomics may be written through a shared reference.
+unsafe { bytes.as_ptr().copy_to_nonoverlapping(to, bytes.len()) };
     }
 
     fn map(length: usize, sharing: i32) -> Self {

@@ -55,16 +55,16 @@ pub enum Deviation {
     SrqEpPz,
     /// A half-filled SRQ buffer gets no completion when its connection fails
     SrqBufferLoss,
-/// Every Recv notifies, solicited or not
-SolicitedIgnored,
-/// A zero-based LMR must start on a page
-ZeroBasedAligned,
-/// A Send that finds no Recv breaks the connection
-NoRecvWait,
-/// A Write completes once it is sent, so a remote error shows only as the end of the connection
-WriteCompletesEarly,
-/// The passive side is established as soon as it accepts
-AcceptUnconfirmed,
+    /// Every Recv notifies, solicited or not
+    SolicitedIgnored,
+    /// A zero-based LMR must start on a page
+    ZeroBasedAligned,
+    /// A Send that finds no Recv breaks the connection
+    NoRecvWait,
+    /// A Write completes once it is sent, so a remote error shows only as the end of the connection
+    WriteCompletesEarly,
+    /// The passive side is established as soon as it accepts
+    AcceptUnconfirmed,
 }
 
 /// The spelling of a level or deviation on the command line and in reports.

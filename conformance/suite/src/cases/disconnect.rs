@@ -60,7 +60,7 @@ cases!(
 
     #[case(Required, "EP-45 EP-46 EP-47")]
     fn abrupt_completes_everything_in_order() {
-need_without(Deviation::NoRecvWait);
+        need_without(Deviation::NoRecvWait);
         let (a, b) = connected();
         (0..4).try_for_each(|id| b.recv(id))?;
         (20..25).try_for_each(|id| a.recv(id))?;

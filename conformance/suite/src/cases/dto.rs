@@ -179,7 +179,7 @@ cases!(
 
     #[case(Ruling, "DTO-17")]
     fn send_waits_for_a_recv() {
-need_without(Deviation::NoRecvWait);
+        need_without(Deviation::NoRecvWait);
         let (a, b) = connected();
         (1..=3).try_for_each(|id| a.send(id))?;
         b.conn.stays_empty();
@@ -193,7 +193,7 @@ need_without(Deviation::NoRecvWait);
 
     #[case(Ruling, "DTO-17")]
     fn waiting_message_blocks_neither_replies_nor_a_disconnect() {
-need_without(Deviation::NoRecvWait);
+        need_without(Deviation::NoRecvWait);
         let (a, b) = connected();
         a.send(1)?;
         b.recv.stays_empty();

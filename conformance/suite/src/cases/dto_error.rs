@@ -171,7 +171,7 @@ cases!(
 
     #[case(Ruling, "DTO-9 DTO-15 RULING-5")]
     fn bad_write_among_good_ones_gets_the_error() {
-need_without(Deviation::WriteCompletesEarly);
+        need_without(Deviation::WriteCompletesEarly);
         let (a, b) = connected();
         for id in 1..=5 {
             a.write(id, b.slot(id).through(b.mem.rmr_context ^ if id == 3 { 0x0055_0000 } else { 0 }))?;
@@ -190,8 +190,8 @@ need_without(Deviation::WriteCompletesEarly);
         let (a, b) = connected();
         b.ep.post_recv(&[b.slot(1).part(0, 100).local()], 1, 0)?;
         a.send(1)?;
-a.breaks();
-b.breaks();
+        a.breaks();
+        b.breaks();
     }
 );
 

@@ -150,7 +150,7 @@ cases!(
 
     #[case(Ruling, "LMR-7")]
     fn memory_is_left_alone_after_the_free() {
-need_without(Deviation::WriteCompletesEarly);
+        need_without(Deviation::WriteCompletesEarly);
         let (a, b) = connected();
         let (source, target) = (a.side.mem(64 * KIB, ALL).filled(1), b.side.mem(64 * KIB, ALL));
         let writer = std::thread::spawn(move || {
@@ -195,8 +195,11 @@ need_without(Deviation::WriteCompletesEarly);
     fn zero_based_region_may_start_anywhere() {
         need(provider().ia.zb_supported != DAT_FALSE, "zero-based addressing (zb_supported)");
         let side = Side::near();
-        let result = side.ia.lmr(Region::Virtual(Buffer::new(KIB).part(24, 100)), side.pz, ALL, DAT_VA_TYPE_ZB);
-        if !(result.is_err_and(|ret| ret.code() == MODEL_NOT_SUPPORTED) && excused(Deviation::ZeroBasedAligned)) {
+        let result =
+            side.ia.lmr(Region::Virtual(Buffer::new(KIB).part(24, 100)), side.pz, ALL, DAT_VA_TYPE_ZB);
+        if !(result.is_err_and(|ret| ret.code() == MODEL_NOT_SUPPORTED)
+            && excused(Deviation::ZeroBasedAligned))
+        {
             result?;
         }
     }

@@ -52,7 +52,7 @@ cases!(
         let waiter = Waiter::start(move || b.recv.wait_counting(FOREVER, 1).1);
         a.send(1)?;
         a.request.done(1);
-wakes_when_solicited(waiter, a);
+        wakes_when_solicited(waiter, a);
     }
 
     #[case(Optional, "EVD-15 EVD-20")]
@@ -146,7 +146,10 @@ pub fn wakes_when_solicited(waiter: Waiter<i32>, sender: End) {
     std::thread::sleep(MOMENT);
     sender.send_with(2, SOLICITED).must();
     let more = waiter.result();
-    assert!(more == 1 || more == 0 && excused(Deviation::SolicitedIgnored), "the waiter woke with {more} more events");
+    assert!(
+        more == 1 || more == 0 && excused(Deviation::SolicitedIgnored),
+        "the waiter woke with {more} more events"
+    );
 }
 
 #[track_caller]

@@ -114,7 +114,7 @@ cases!(
 
     #[case(Ruling, "EP-32")]
     fn error_while_disconnecting_is_broken() {
-need_without(Deviation::NoRecvWait);
+        need_without(Deviation::NoRecvWait);
         let (a, b) = connected();
         a.send(1)?;
         a.read(2, b.slot(2).through(b.mem.rmr_context ^ 0x0055_0000))?;

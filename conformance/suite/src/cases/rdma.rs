@@ -109,7 +109,7 @@ cases!(
 
     #[case(Ruling, "DTO-9 RULING-5")]
     fn completed_write_is_in_place() {
-need_without(Deviation::WriteCompletesEarly);
+        need_without(Deviation::WriteCompletesEarly);
         let (a, b) = connected();
         for id in 0..50 {
             a.write(id, b.slot(id).remote())?;

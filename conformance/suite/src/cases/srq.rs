@@ -242,7 +242,7 @@ cases!(
 
     #[case(Ruling, "SRQ-19")]
     fn empty_srq_stalls_senders_and_loses_nothing() {
-need_without(Deviation::NoRecvWait);
+        need_without(Deviation::NoRecvWait);
         let (pool, near) = (Side::far().pool(8), Side::near());
         let pairs = [(); 3].map(|()| pool.serve(near));
         pairs.iter().try_for_each(|(a, _)| a.send(1).and_then(|()| a.send(2)))?;

@@ -59,7 +59,7 @@ cases!(
 
     #[case(Ruling, "SRQ-30")]
     fn stalled_ep_breaks_at_once() {
-need_without(Deviation::NoRecvWait);
+        need_without(Deviation::NoRecvWait);
         let pool = failable();
         let (a, b) = pool.serve(Side::near());
         a.send(1)?;

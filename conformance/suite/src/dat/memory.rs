@@ -35,15 +35,15 @@ impl Buffer {
 
     pub fn bytes(self) -> Vec<u8> {
         let mut bytes = vec![0; self.length()];
-// SAFETY: both are `length` long. A case reads in bulk only what the provider should have finished with.
-unsafe { self.0.as_ptr().cast::<u8>().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
-bytes
+        // SAFETY: both are `length` long. A case reads in bulk only what the provider should have finished with.
+        unsafe { self.0.as_ptr().cast::<u8>().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        bytes
     }
 
     pub fn set(self, bytes: &[u8]) {
         let to = self.0[..bytes.len()].as_ptr().cast::<u8>().cast_mut();
-// SAFETY: the range was just checked, and atomics may be written through a shared reference.
-unsafe { bytes.as_ptr().copy_to_nonoverlapping(to, bytes.len()) };
+        // SAFETY: the range was just checked, and atomics may be written through a shared reference.
+        unsafe { bytes.as_ptr().copy_to_nonoverlapping(to, bytes.len()) };
     }
 
     fn map(length: usize, sharing: i32) -> Self {

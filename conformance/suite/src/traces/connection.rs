@@ -64,7 +64,7 @@ pub fn abrupt_disconnect() -> String {
 }
 
 pub fn broken() -> String {
-need_without(Deviation::WriteCompletesEarly);
+    need_without(Deviation::WriteCompletesEarly);
     let mut log = Log::new();
     let Log { a, b, listener, .. } = log;
     listener.join(a, b);
@@ -98,7 +98,7 @@ impl Log {
 
     /// A connection on which A has requests that wait for B to post a Recv.
     fn stalled() -> Self {
-need_without(Deviation::NoRecvWait);
+        need_without(Deviation::NoRecvWait);
         let mut log = Self { has_unreceived: true, ..Self::new() };
         let Self { a, b, listener, .. } = log;
         listener.join(a, b);

@@ -1,0 +1,139 @@
+//! Interface adapters.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rudapl_abi::*;
+
+use crate::ledger::Ledger;
+use crate::object::{Handle, debug_as_handle, lock};
+use crate::{Attributes, Cno, Error, Evd, Pz, Result};
+
+const ASYNC_EVD_LENGTH: DAT_COUNT = 1024;
+
+/// An open interface adapter: one port of a device, or its software stand-in.
+///
+/// It closes when it and everything made from it have been dropped.
+pub struct Ia {
+    pub(crate) adapter: Arc<Adapter>,
+    attributes: Attributes,
+    async_evd: Evd,
+}
+
+debug_as_handle!(Ia, adapter);
+
+impl Ia {
+    /// Opens an IA of dat.conf, or one of these:
+    ///
+    /// | Name | Link |
+    /// |---|---|
+    /// | `rudapl-shm` | shared memory, within this machine |
+    /// | `rudapl-tcp` | TCP |
+    /// | `rudapl-soft` | shared memory to local peers, and TCP to others |
+    /// | `rudapl-verbs` | an RDMA device; needs `librudapl-verbs.so.2` |
+    /// | `rudapl` | verbs if a port is active, and otherwise soft |
+    ///
+    /// ```
+    /// let error = rudapl::Ia::open("no-such-name").unwrap_err();
+    /// assert_eq!(error.kind(), rudapl::ErrorKind::NotFound);
+    /// assert!(error.to_string().contains("rudapl-shm"));
+    /// ```
+    pub fn open(name: &str) -> Result<Self> {
+        let c_name = CString::new(name).map_err(|_| Error::Argument("an IA name cannot hold NUL"))?;
+        let (mut ia, mut async_evd) = (DAT_HANDLE_NULL, DAT_HANDLE_NULL);
+        // SAFETY: the name ends in NUL, and the outputs are writable.
+        let mut open = |thread_safe| unsafe {
+            let (major, minor) = (DAT_VERSION_MAJOR, DAT_VERSION_MINOR);
+            rudapl_registry::dat_ia_openv(
+                c_name.as_ptr(),
+                ASYNC_EVD_LENGTH,
+                &mut async_evd,
+                &mut ia,
+                major,
+                minor,
+                thread_safe,
+            )
+        };
+        let mut status = open(DAT_TRUE);
+        let takes_turns = status == dat_error(DAT_PROVIDER_NOT_FOUND, DAT_THREAD_SAFETY_NOT_FOUND);
+        if takes_turns {
+            status = open(DAT_FALSE);
+        }
+        if status != DAT_SUCCESS {
+            let cause = rudapl_registry::last_error().unwrap_or(rudapl_registry::Error::Status(status));
+            return Err(Error::Open { name: name.into(), cause: cause.to_string(), status });
+        }
+        let adapter = Arc::new(Adapter {
+            handle: Handle(ia),
+            turns: takes_turns.then(Mutex::default),
+            ledger: Ledger::default(),
+            subjects: Mutex::default(),
+        });
+        // SAFETY: the open made this EVD, and only the close frees it.
+        let async_evd = unsafe { Evd::of_ia(&adapter, async_evd) };
+        Ok(Self { attributes: Attributes::query(&adapter)?, adapter, async_evd })
+    }
+
+    /// What the adapter and its provider can do.
+    pub fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    /// The address that peers connect to. Every IA of rudapl's has one.
+    pub fn address(&self) -> Result<Ipv4Addr> {
+        self.attributes.address.ok_or(Error::of("dat_ia_query", DAT_INVALID_ADDRESS))
+    }
+
+    /// The EVD of events that belong to no transfer or connection: watermarks and failures.
+    pub fn async_evd(&self) -> &Evd {
+        &self.async_evd
+    }
+
+    /// Creates a protection zone, from which buffers, EPs and SRQs are made.
+    pub fn pz(&self) -> Result<Pz> {
+        Pz::new(self)
+    }
+
+    /// Creates an EVD for completions, connection events and requests.
+    ///
+    /// `length` must cover all the events that can be waiting at once.
+    pub fn evd(&self, length: usize) -> Result<Evd> {
+        Evd::new(&self.adapter, length)
+    }
+
+    /// Creates a CNO, to wait for several EVDs at once.
+    pub fn cno(&self) -> Result<Cno> {
+        Cno::new(&self.adapter)
+    }
+}
+
+/// What every object of an IA shares.
+pub(crate) struct Adapter {
+    pub handle: Handle,
+    turns: Option<Mutex<()>>,
+    pub ledger: Ledger,
+    /// The live objects that an asynchronous event can name. Asking the provider about a freed one could crash.
+    pub subjects: Mutex<HashMap<Handle, Subject>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    Ep,
+    Srq,
+}
+
+impl Adapter {
+    /// Held during each call to a provider that is not thread-safe. Waits need none (THR-3).
+    pub fn turn(&self) -> Option<MutexGuard<'_, ()>> {
+        self.turns.as_ref().map(lock)
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        // SAFETY: the IA is open, and every object made from it is gone.
+        unsafe { rudapl_registry::dat_ia_close(self.handle.0, DAT_CLOSE_ABRUPT_FLAG) };
+    }
+}

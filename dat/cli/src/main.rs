@@ -5,8 +5,16 @@ mod output;
 
 mod address;
 mod bench;
+mod conf;
+mod doctor;
+mod entries;
+mod fault;
 mod generate;
+mod info;
 mod install;
+mod machine;
+mod ping;
+mod probe;
 mod run;
 mod size;
 
@@ -36,7 +44,13 @@ Environment:
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Info(info::Args),
+    Doctor(doctor::Args),
+    Conf(conf::Args),
+    Ping(ping::Args),
     Bench(bench::Args),
+    #[command(hide = true, subcommand)]
+    Probe(probe::Task),
     /// Write the manual pages and shell completions under a share folder
     #[command(hide = true)]
     Generate {
@@ -47,6 +61,11 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::main(args),
+        Command::Info(args) => info::main(&args),
+        Command::Doctor(args) => doctor::main(&args),
+        Command::Conf(args) => conf::main(&args),
+        Command::Ping(args) => ping::main(&args),
+        Command::Probe(task) => probe::main(task),
         Command::Bench(args) => bench::main(&args),
         Command::Generate { folder } => generate::main(&folder),
     };

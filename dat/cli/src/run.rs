@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::ValueHint;
-use rudapl_registry::{Config, Entry, SOFT_LIBRARY, config};
+use rudapl_registry::{Config, Entry, config};
 
-use crate::{install, output};
+use crate::entries::{find, is_soft};
+use crate::{install, machine, output};
 
 const INTEL_MPI_LIBRARY: &str = "librudapl-intel-mpi.so";
 
@@ -85,7 +85,7 @@ fn variables(args: &Args) -> anyhow::Result<Variables> {
 
 fn default_ia(config: &Config) -> Option<&'static str> {
     let Some(file) = &config.file else { return Some("rudapl") };
-    let has_device = fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some());
+    let has_device = !machine::ports().is_empty();
     if !config.entries.is_empty() && (has_device || config.entries.iter().any(is_soft)) {
         return None;
     }
@@ -94,18 +94,6 @@ fn default_ia(config: &Config) -> Option<&'static str> {
         if config.entries.is_empty() { "defines no IA" } else { "needs an RDMA device, and there is none" };
     eprintln!("rudapl: {} {reason}; using the IA \"rudapl\" (--ia chooses another)", file.display());
     Some("rudapl")
-}
-
-fn find(name: &str) -> anyhow::Result<&'static Entry> {
-    let mut entries = config().entries.iter().chain(&config().built_in);
-    entries.find(|entry| entry.name == name).with_context(|| {
-        let built_in: Vec<_> = config().built_in.iter().map(|entry| entry.name.as_str()).collect();
-        format!("no IA is named {name:?}; built in: {}; `rudapl info` lists the rest", built_in.join(", "))
-    })
-}
-
-fn is_soft(entry: &Entry) -> bool {
-    entry.library.ends_with(SOFT_LIBRARY)
 }
 
 fn add_intel_mpi(variables: &mut Variables, entry: Option<&Entry>) -> anyhow::Result<()> {

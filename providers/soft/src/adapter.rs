@@ -182,7 +182,7 @@ impl Soft {
     fn setup(&mut self, qp: Qp, spec: &QueueSpec) -> Setup {
         self.last_connection += 1;
         let owner = Owner { zone: spec.zone.0, connection: self.last_connection };
-        Setup { qp, owner, max_reads_in: spec.max_reads_in, max_reads_out: spec.max_reads_out }
+        Setup { qp, owner, max_reads_out: spec.max_reads_out, max_requests: spec.max_requests }
     }
 
     pub(crate) fn close_link(&mut self, host: &mut Host, qp: Qp, how: Close) {

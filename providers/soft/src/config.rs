@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use rudapl_provider::{OpenError, net};
 
+use crate::iwarp::Settings;
+
 /// How an adapter is set up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub address: IpAddr,
     pub shm: bool,
     pub tcp: bool,
+    pub tcp_settings: Settings,
     /// Local peers may copy straight between the two processes.
     pub cross_process_copy: bool,
     /// How long a message waits for a Recv before its connection breaks; for ever if `None` (DTO-17).
@@ -18,9 +21,10 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads `INTERFACE [PORT] [link=shm|tcp]`.
+    /// Reads `INTERFACE [PORT] [link=shm|tcp] [crc=0|1] [timeout=SECONDS] [frame=BYTES]`.
     pub fn new(parameters: &str) -> Result<Self, OpenError> {
-        let (interface, shm, tcp) = parse(parameters).map_err(OpenError::Parameters)?;
+        let mut tcp_settings = Settings::from_environment().map_err(OpenError::Parameters)?;
+        let (interface, shm, tcp) = parse(parameters, &mut tcp_settings).map_err(OpenError::Parameters)?;
         let address = match interface {
             "auto" => Ok(default_address()),
             named => net::local_address(named),
@@ -33,13 +37,14 @@ impl Config {
             address: address.map_err(OpenError::Unavailable)?,
             shm,
             tcp,
+            tcp_settings,
             cross_process_copy: number("RUDAPL_SHM_DIRECT") != Some(0),
             patience: patience(number("DAPL_RNR_RETRY"), number("DAPL_RNR_TIMER")),
         })
     }
 }
 
-fn parse(parameters: &str) -> Result<(&str, bool, bool), String> {
+fn parse<'a>(parameters: &'a str, tcp_settings: &mut Settings) -> Result<(&'a str, bool, bool), String> {
     let mut words = parameters.split_whitespace();
     let interface = words.next().ok_or("the IA parameters name no interface")?;
     let (mut shm, mut tcp) = (true, true);
@@ -48,7 +53,12 @@ fn parse(parameters: &str) -> Result<(&str, bool, bool), String> {
             "link=shm" => (shm, tcp) = (true, false),
             "link=tcp" => (shm, tcp) = (false, true),
             port if port.parse::<u32>().is_ok() => {}
-            other => return Err(format!("{other:?} is not a port number, link=shm or link=tcp")),
+            setting if tcp_settings.take(setting)? => {}
+            other => {
+                return Err(format!(
+                    "{other:?} is not a port number, link=shm, link=tcp, crc=, timeout= or frame="
+                ));
+            }
         }
     }
     Ok((interface, shm, tcp))
@@ -85,6 +95,7 @@ mod tests {
 
     #[test]
     fn parameters_choose_the_links() {
+        let parse = |parameters| parse(parameters, &mut Settings::default());
         assert_eq!(parse("eth0 0"), Ok(("eth0", true, true)));
         assert_eq!(parse(" lo\t0 link=shm"), Ok(("lo", true, false)));
         assert_eq!(parse("::1 link=tcp"), Ok(("::1", false, true)));

@@ -31,8 +31,8 @@ pub struct Setup {
     /// than the handshake.
     pub qp: Qp,
     pub owner: Owner,
-    pub max_reads_in: u32,
     pub max_reads_out: u32,
+    pub max_requests: u32,
 }
 
 /// Why a link could not start to connect.

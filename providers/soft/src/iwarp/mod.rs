@@ -1,36 +1,338 @@
-//! The TCP link.
+//! The link to other hosts: iWARP over the kernel's TCP.
+//!
+//! [`wire`] is the protocol's bytes. [`dial`] and [`listen`] make a connection, [`stream`] moves its data, and
+//! [`linger`] sees its last bytes out. This file gives each of them its turn.
 
+mod batch;
+mod dial;
+mod handshake;
+mod hot;
+mod linger;
+mod listen;
+mod poller;
+mod settings;
+mod socket;
+mod spool;
+mod stream;
+mod wire;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::net::SocketAddr;
-use std::time::Instant;
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
 
-use rudapl_core::{Armed, Close, ListenerId};
+use rudapl_core::{Armed, Close, Ending, ListenerId, Qp};
+use rustix::event::epoll::EventFlags;
+use slab::Slab;
 
+use self::batch::{Batch, Pieces};
+use self::dial::Dial;
+use self::hot::Hot;
+use self::linger::Linger;
+use self::listen::{Caller, Listener, Pending};
+use self::poller::{Alarm, Poller, Token};
+pub use self::settings::Settings;
+use self::spool::Spares;
+use self::stream::Stream;
 use crate::link::{Common, Conn, Cx, DialError, Link, Setup};
+use crate::reactor::Part;
 
-/// No value of this exists yet: an IA that asks for TCP does not open.
-pub enum Iwarp {}
+/// An adapter's TCP listeners and connections. A [`Conn`] is the token of its slot.
+pub struct Iwarp {
+    shared: Shared,
+    slots: Slab<Slot>,
+    /// The connections that the adapter has not closed.
+    attached: usize,
+    listeners: BTreeMap<ListenerId, Token>,
+    /// The unfinished incoming handshakes, by their place among all `calls`.
+    callers: BTreeMap<u64, Token>,
+    calls: u64,
+    hot: Hot,
+}
+
+/// What all connections use. With the buffers here, an idle connection has none.
+struct Shared {
+    address: IpAddr,
+    settings: Settings,
+    poller: Poller,
+    polls: u64,
+    /// The streams that the next poll flushes.
+    unflushed: VecDeque<Token>,
+    batch: Batch,
+    /// Where the batch may end early, and how much of its last message is framed there.
+    cuts: Vec<(usize, u32)>,
+    inbox: Box<[u8]>,
+    pieces: Pieces,
+    spares: Spares,
+}
+
+enum Slot {
+    Listener(Listener),
+    Caller(Caller),
+    Pending(Pending),
+    Dial(Box<Dial>),
+    Stream(Box<Stream>),
+    Linger(Linger),
+    /// Between two of the others, or ended and not yet closed.
+    Vacant,
+}
 
 impl Iwarp {
-    pub fn new(_common: &Common) -> io::Result<Self> {
-        Err(io::Error::other("this build has no TCP link"))
+    pub fn new(common: &Common) -> io::Result<Self> {
+        let shared = Shared {
+            address: common.config.address,
+            settings: common.config.tcp_settings,
+            poller: Poller::new()?,
+            polls: 0,
+            unflushed: VecDeque::new(),
+            batch: Batch::default(),
+            cuts: Vec::new(),
+            inbox: vec![0; stream::INBOX].into(),
+            pieces: Pieces::default(),
+            spares: Spares::default(),
+        };
+        common.reactor.add(&shared.poller, Part::Tcp, 0)?;
+        Ok(Self {
+            shared,
+            slots: Slab::new(),
+            attached: 0,
+            listeners: BTreeMap::new(),
+            callers: BTreeMap::new(),
+            calls: 0,
+            hot: Hot::default(),
+        })
+    }
+
+    /// Empties a slot, and forgets everything that leads to it but its socket.
+    fn vacate(&mut self, token: Token) -> Slot {
+        self.shared.poller.cancel_all(token);
+        self.hot.forget(token);
+        let slot = std::mem::replace(&mut self.slots[token], Slot::Vacant);
+        if let Slot::Caller(caller) = &slot {
+            self.callers.remove(&caller.number());
+        }
+        slot
+    }
+
+    fn remove(&mut self, token: Token) -> Slot {
+        let slot = self.vacate(token);
+        self.slots.remove(token);
+        slot
+    }
+
+    #[inline]
+    fn with_stream(&mut self, conn: Conn, call: impl FnOnce(&mut Stream, &mut Shared)) {
+        if let Slot::Stream(stream) = &mut self.slots[conn as Token] {
+            call(stream, &mut self.shared);
+        }
+    }
+
+    /// Writes what bursts have gathered, and says whether there was any.
+    #[inline]
+    fn flush(&mut self, cx: &mut Cx<'_>) -> bool {
+        let count = self.shared.unflushed.len();
+        for _ in 0..count {
+            let token = self.shared.unflushed.pop_front();
+            if let Some(Slot::Stream(stream)) = token.and_then(|token| self.slots.get_mut(token)) {
+                stream.flush_listed(&mut self.shared, cx);
+            }
+        }
+        count > 0
+    }
+
+    /// Serves the sockets that epoll reports, and says whether there were any.
+    fn serve_sockets(&mut self, cx: &mut Cx<'_>) -> bool {
+        let (mut space, mut any) = ([MaybeUninit::uninit(); 64], false);
+        for (token, events) in self.shared.poller.ready(&mut space) {
+            self.serve(cx, token, events);
+            any = true;
+        }
+        any
+    }
+
+    /// An earlier event of the same batch may have freed the token, or given it to another socket.
+    fn serve(&mut self, cx: &mut Cx<'_>, token: Token, events: EventFlags) {
+        let shared = &mut self.shared;
+        match self.slots.get_mut(token) {
+            Some(Slot::Stream(stream)) => {
+                if stream.ready(shared, cx, events) {
+                    self.hot.warm(token, shared.polls);
+                }
+                if events != EventFlags::IN {
+                    self.hot.stir(shared.polls);
+                }
+            }
+            Some(Slot::Listener(_)) => self.take_calls(cx, token),
+            Some(Slot::Caller(_)) => self.hear(cx, token),
+            Some(Slot::Pending(pending)) => pending.check(&shared.poller),
+            Some(Slot::Dial(dial)) => {
+                if let Some(stream) = dial.advance(shared, cx) {
+                    self.slots[token] = Slot::Stream(Box::new(stream));
+                }
+            }
+            Some(Slot::Linger(_)) => self.linger(token, |_| false),
+            Some(Slot::Vacant) | None => {}
+        }
+    }
+
+    fn ring(&mut self, cx: &mut Cx<'_>, token: Token, alarm: Alarm) {
+        match &mut self.slots[token] {
+            Slot::Stream(stream) => stream.ring(&mut self.shared, cx, alarm),
+            Slot::Listener(_) => self.take_calls(cx, token),
+            Slot::Caller(_) => self.dismiss(token, "it has sent no MPA Request"),
+            Slot::Linger(_) => self.linger(token, |_| true),
+            Slot::Dial(_) | Slot::Pending(_) | Slot::Vacant => {}
+        }
+    }
+
+    /// Ends a dial or a stream, and says whose it was. Its slot stays until the adapter closes it.
+    fn hang_up(&mut self, cx: &mut Cx<'_>, token: Token, how: Close) -> Option<Qp> {
+        match self.vacate(token) {
+            Slot::Dial(mut dial) => {
+                dial.hang_up(&self.shared);
+                Some(dial.qp())
+            }
+            Slot::Stream(stream) => {
+                let qp = stream.qp();
+                if let Some(linger) = stream.close(&mut self.shared, cx, how) {
+                    let time = linger.deadline.saturating_duration_since(Instant::now());
+                    let token = self.slots.insert(Slot::Linger(linger));
+                    self.shared.poller.set(cx.host, token, Alarm::Deadline, time);
+                    self.linger(token, |_| false);
+                }
+                Some(qp)
+            }
+            _ => None,
+        }
+    }
+
+    fn tokens(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<Token> {
+        self.slots.iter().filter_map(|(token, slot)| wanted(slot).then_some(token)).collect()
+    }
+
+    /// Gives a closed connection a turn, and frees it if it is done or `enough` says so.
+    fn linger(&mut self, token: Token, enough: impl FnOnce(&Linger) -> bool) {
+        let Slot::Linger(linger) = &mut self.slots[token] else { return };
+        if linger.advance(&mut self.shared, token) {
+            if !enough(linger) {
+                return;
+            }
+            linger.give_up();
+        }
+        if let Slot::Linger(linger) = self.remove(token) {
+            self.shared.poller.close(linger.into_socket());
+        }
     }
 }
 
-#[rustfmt::skip]
 impl Link for Iwarp {
-    fn listen(&mut self, _: &Common, _: ListenerId, _: u16) -> io::Result<u16> { match *self {} }
-    fn unlisten(&mut self, _: &Common, _: ListenerId) { match *self {} }
-    fn dial(&mut self, _: &mut Cx<'_>, _: Setup, _: SocketAddr, _: &[u8]) -> Result<Conn, DialError> { match *self {} }
-    fn accept(&mut self, _: &mut Cx<'_>, _: Conn, _: Setup, _: &[u8]) -> io::Result<Conn> { match *self {} }
-    fn reject(&mut self, _: &mut Cx<'_>, _: Conn, _: Option<&[u8]>) { match *self {} }
-    fn close(&mut self, _: &mut Cx<'_>, _: Conn, _: Close) { match *self {} }
-    fn posted(&mut self, _: &mut Cx<'_>, _: Conn) { match *self {} }
-    fn recv_posted(&mut self, _: &mut Cx<'_>, _: Conn) { match *self {} }
-    fn give_up(&mut self, _: &mut Cx<'_>, _: Conn) { match *self {} }
-    fn revoked(&mut self, _: &mut Cx<'_>, _: u32) { match *self {} }
-    fn poll(&mut self, _: &mut Cx<'_>) -> bool { match *self {} }
-    fn ready(&mut self, _: &mut Cx<'_>, _: u64) { match *self {} }
-    fn tick(&mut self, _: &mut Cx<'_>, _: Instant) -> bool { match *self {} }
-    fn arm(&mut self, _: &mut Cx<'_>) -> Armed { match *self {} }
+    fn listen(&mut self, _common: &Common, listener: ListenerId, port: u16) -> io::Result<u16> {
+        self.start_listening(listener, port)
+    }
+
+    fn unlisten(&mut self, _common: &Common, listener: ListenerId) {
+        self.stop_listening(listener);
+    }
+
+    fn dial(
+        &mut self,
+        cx: &mut Cx<'_>,
+        setup: Setup,
+        to: SocketAddr,
+        data: &[u8],
+    ) -> Result<Conn, DialError> {
+        let dial = Dial::start(&self.shared, cx, self.slots.vacant_key(), setup, to, data)?;
+        self.attached += 1;
+        Ok(self.slots.insert(Slot::Dial(Box::new(dial))) as Conn)
+    }
+
+    fn accept(&mut self, cx: &mut Cx<'_>, request: Conn, setup: Setup, data: &[u8]) -> io::Result<Conn> {
+        self.accept_request(cx, request as Token, &setup, data);
+        self.attached += 1;
+        Ok(request)
+    }
+
+    fn reject(&mut self, _cx: &mut Cx<'_>, request: Conn, data: Option<&[u8]>) {
+        self.reject_request(request as Token, data);
+    }
+
+    fn close(&mut self, cx: &mut Cx<'_>, conn: Conn, how: Close) {
+        self.hang_up(cx, conn as Token, how);
+        self.slots.remove(conn as Token);
+        self.attached -= 1;
+    }
+
+    #[inline]
+    fn posted(&mut self, cx: &mut Cx<'_>, conn: Conn) {
+        self.with_stream(conn, |stream, shared| stream.posted(shared, cx));
+    }
+
+    fn recv_posted(&mut self, cx: &mut Cx<'_>, conn: Conn) {
+        self.with_stream(conn, |stream, shared| stream.recv_posted(shared, cx));
+    }
+
+    fn give_up(&mut self, cx: &mut Cx<'_>, conn: Conn) {
+        self.with_stream(conn, |stream, _| stream.give_up(cx));
+    }
+
+    /// No address outlives a call: each piece of each payload is checked when it moves.
+    fn revoked(&mut self, _cx: &mut Cx<'_>, _key: u32) {}
+
+    #[inline]
+    fn poll(&mut self, cx: &mut Cx<'_>) -> bool {
+        // An IA whose peers are all on shared memory makes no system call. Service finds its callers.
+        if self.attached == 0 {
+            return false;
+        }
+        self.shared.polls += 1;
+        let (polls, mut worked) = (self.shared.polls, self.flush(cx));
+        for place in 0..Hot::PLACES {
+            if let Some(token) = self.hot.get(place, polls)
+                && let Slot::Stream(stream) = &mut self.slots[token]
+                && stream.receive(&mut self.shared, cx)
+            {
+                self.hot.warm(token, polls);
+                worked = true;
+            }
+        }
+        (self.hot.wants_epoll(polls) && self.serve_sockets(cx)) | worked
+    }
+
+    fn ready(&mut self, cx: &mut Cx<'_>, _token: u64) {
+        self.serve_sockets(cx);
+    }
+
+    fn tick(&mut self, cx: &mut Cx<'_>, now: Instant) -> bool {
+        let mut worked = self.flush(cx);
+        while let Some((token, alarm)) = self.shared.poller.ringing(now) {
+            self.ring(cx, token, alarm);
+            worked = true;
+        }
+        worked
+    }
+
+    fn arm(&mut self, _cx: &mut Cx<'_>) -> Armed {
+        if self.shared.unflushed.is_empty() { Armed::Until(self.shared.poller.next()) } else { Armed::Busy }
+    }
+
+    fn shutdown(&mut self, cx: &mut Cx<'_>) {
+        for token in self.tokens(|slot| matches!(slot, Slot::Dial(_) | Slot::Stream(_))) {
+            if let Some(qp) = self.hang_up(cx, token, Close::Disconnect) {
+                cx.ended(qp, Ending::Disconnected);
+            }
+        }
+        let mut left = self.tokens(|slot| matches!(slot, Slot::Linger(_)));
+        loop {
+            left.retain(|&token| {
+                self.linger(token, |linger| linger.is_delivered() || Instant::now() >= linger.deadline);
+                self.slots.contains(token)
+            });
+            if left.is_empty() {
+                return;
+            }
+            // No event tells of an acknowledgement.
+            std::thread::sleep(Duration::from_micros(500));
+        }
+    }
 }

@@ -1,0 +1,195 @@
+//! A non-blocking TCP socket, and the system calls of the data path.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Shutdown, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use rudapl_provider::fork::Fd;
+use rustix::event::epoll::EventFlags;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::{RecvFlags, SendFlags};
+use socket2::{Domain, TcpKeepalive, Type};
+
+/// Linux 6.15 and later.
+const TCP_RTO_MAX_MS: libc::c_int = 44;
+
+/// Closing it resets the connection, unless [`Socket::finish`] came first. That is how the peer tells a
+/// killed process from a disconnect.
+pub struct Socket {
+    inner: Fd<socket2::Socket>,
+    /// What the link's epoll watches it for.
+    pub interest: EventFlags,
+}
+
+/// What the kernel knows of the bytes that it was given.
+pub enum Delivery {
+    /// The peer's host has them all.
+    Done,
+    /// Some are on their way, or wait for the peer to read.
+    Pending,
+    /// The peer's host has ignored them, and everything else, for this long.
+    Silent(Duration),
+}
+
+impl Socket {
+    /// A socket that gives up on an idle connection whose peer has been gone for about `timeout`.
+    fn open(address: IpAddr, timeout: Duration) -> io::Result<Self> {
+        let domain = Domain::for_address((address, 0).into());
+        let socket = Self::from(socket2::Socket::new(domain, Type::STREAM.nonblocking(), None)?);
+        let seconds = timeout.as_secs();
+        let (idle, interval) = ((seconds * 2 / 5).max(1), (seconds / 10).max(1));
+        let keepalive = TcpKeepalive::new()
+            .with_time(Duration::from_secs(idle))
+            .with_interval(Duration::from_secs(interval))
+            .with_retries((seconds.saturating_sub(idle + 1) / interval).max(1) as u32);
+        socket.inner.set_tcp_keepalive(&keepalive)?;
+        socket.inner.set_tcp_nodelay(true)?;
+        socket.inner.set_linger(Some(Duration::ZERO))?;
+        // Without it, the probes of a long-closed window get so rare that a dead host is noticed late.
+        let _ = socket.set(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, (seconds * 200).clamp(1000, 120_000) as i32);
+        Ok(socket)
+    }
+
+    /// Listens. Accepted sockets inherit the options.
+    pub fn listen(at: SocketAddr, timeout: Duration) -> io::Result<Self> {
+        let socket = Self::open(at.ip(), timeout)?;
+        socket.inner.set_reuse_address(true)?;
+        socket.inner.bind(&at.into())?;
+        socket.inner.listen(i32::MAX)?;
+        Ok(socket)
+    }
+
+    /// A socket for [`Socket::connect`]. The port of `from` is 0.
+    pub fn bound(from: SocketAddr, timeout: Duration) -> io::Result<Self> {
+        let socket = Self::open(from.ip(), timeout)?;
+        // The port is then chosen by `connect`, and can be shared among destinations.
+        let _ = socket.set(libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+        socket.inner.bind(&from.into())?;
+        Ok(socket)
+    }
+
+    /// Starts to connect. The first [`Socket::send`] that does not block gives the outcome.
+    pub fn connect(&self, to: SocketAddr) -> io::Result<()> {
+        match self.inner.connect(&to.into()) {
+            Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn accept(&self) -> io::Result<(Self, SocketAddr)> {
+        let (socket, from) = self.inner.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+        Ok((socket.into(), from.as_socket().ok_or(ErrorKind::ConnectionAborted)?))
+    }
+
+    pub fn local_address(&self) -> io::Result<SocketAddr> {
+        self.inner.local_addr()?.as_socket().ok_or(ErrorKind::InvalidData.into())
+    }
+
+    #[inline]
+    pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(rustix::net::send(self, bytes, SendFlags::NOSIGNAL)?)
+    }
+
+    #[inline]
+    pub fn recv(&self, bytes: &mut [u8]) -> io::Result<usize> {
+        Ok(rustix::net::recv(self, bytes, RecvFlags::empty())?.0)
+    }
+
+    /// Sends from several places. The kernel checks that they are readable.
+    pub fn send_from(&self, pieces: &[libc::iovec]) -> io::Result<usize> {
+        // SAFETY: `sendmsg` writes to no memory.
+        unsafe { self.transfer(libc::SYS_sendmsg, pieces, libc::MSG_NOSIGNAL) }
+    }
+
+    /// Receives into several places.
+    ///
+    /// # Safety
+    /// They may be overwritten.
+    pub unsafe fn recv_into(&self, pieces: &[libc::iovec]) -> io::Result<usize> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer(libc::SYS_recvmsg, pieces, 0) }
+    }
+
+    /// Not libc's wrappers: they are cancellation points, and the device is locked.
+    unsafe fn transfer(&self, call: libc::c_long, pieces: &[libc::iovec], flags: i32) -> io::Result<usize> {
+        // SAFETY: a `msghdr` of zeroes is empty.
+        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (pieces.as_ptr().cast_mut(), pieces.len() as _);
+        // SAFETY: `message` and `pieces` outlive the call, and the caller vouches for what they point at.
+        let count = unsafe { libc::syscall(call, self.as_fd().as_raw_fd(), &raw mut message, flags) };
+        usize::try_from(count).map_err(|_| io::Error::last_os_error())
+    }
+
+    /// Ends our half of the stream in good order, behind what has been sent.
+    pub fn finish(&self) {
+        // These fail only if the connection is gone already.
+        let _ = self.inner.set_linger(None);
+        let _ = self.inner.shutdown(Shutdown::Write);
+    }
+
+    /// Whether the peer has closed or reset the connection, even behind unread bytes.
+    pub fn has_hung_up(&self) -> bool {
+        let mut watched = [PollFd::new(self, PollFlags::RDHUP)];
+        rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// Undoes [`Socket::finish`], as far as that is possible.
+    pub fn reset_on_close(&self) {
+        let _ = self.inner.set_linger(Some(Duration::ZERO));
+    }
+
+    /// The bytes that the peer's host has not acknowledged. The end of the stream counts as one.
+    pub fn unacknowledged(&self) -> usize {
+        let mut count: libc::c_int = 0;
+        // SAFETY: this request stores one `int`.
+        unsafe { libc::ioctl(self.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
+        count as usize
+    }
+
+    /// `TCP_USER_TIMEOUT` cannot stand in for this: it also ends a connection whose peer merely does not read.
+    pub fn delivery(&self) -> Delivery {
+        if self.unacknowledged() == 0 {
+            return Delivery::Done;
+        }
+        // SAFETY: it holds only integers.
+        let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+        let (fd, mut size) = (self.as_fd().as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+        // SAFETY: `info` has room for `size` bytes.
+        unsafe {
+            libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &raw mut size)
+        };
+        if info.tcpi_retransmits == 0 && info.tcpi_probes < 2 {
+            return Delivery::Pending;
+        }
+        Delivery::Silent(Duration::from_millis(info.tcpi_last_ack_recv.into()))
+    }
+
+    fn set(&self, level: i32, name: i32, value: i32) -> io::Result<()> {
+        let (fd, size) = (self.as_fd().as_raw_fd(), size_of_val(&value) as libc::socklen_t);
+        // SAFETY: `value` has `size` bytes.
+        match unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), size) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+impl From<socket2::Socket> for Socket {
+    fn from(socket: socket2::Socket) -> Self {
+        Self { inner: Fd::new(socket), interest: EventFlags::empty() }
+    }
+}
+
+impl AsFd for Socket {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inner.as_fd()
+    }
+}
+
+/// Whether a call failed only because it would have had to wait.
+#[inline]
+pub fn would_block(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR))
+}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.networks import Port
 from harness.program import Program
 
 
@@ -14,6 +15,8 @@ class Rig:
     """A set-up that is ready for use: what a case needs to start its programs."""
 
     ia: str
+    #: The "server" and "client" ports.
+    ports: dict[str, Port]
     #: The address of the server's IA.
     host: str
     #: The server's IA as a line of dat.conf.

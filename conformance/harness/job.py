@@ -90,7 +90,7 @@ class Job:
             _check_registry(prefix, lib, end.our_registry)
             prefixes[side] = prefix
         host = ports["server"].address()
-        return Rig(ia, host, lines["server"], prefixes, options.build, logs, options.timeout)
+        return Rig(ia, ports, host, lines["server"], prefixes, options.build, logs, options.timeout)
 
 
 def _rounds(count: int) -> list[str]:

@@ -19,6 +19,10 @@ class Port:
 
     interface: str
     enter: tuple[str, ...] = ()
+    #: The path of its namespace, if the other end is in a different one.
+    namespace: str = ""
+    #: An address on its subnet that nobody has, if the subnet is the harness's own.
+    vacant: str = ""
 
     def address(self) -> str:
         """The interface's IPv4 address."""
@@ -40,8 +44,12 @@ def connect(network: Network, device: str | None) -> Iterator[dict[str, Port]]:
         with _namespace() as (_, enter):
             yield dict.fromkeys(["server", "client"], Port("lo", enter))
     else:
-        interface = {Network.LOOPBACK: "lo", Network.RDMA: device or "d0", Network.SIW: "d1"}
-        yield dict.fromkeys(["server", "client"], Port(interface[network]))
+        port = {
+            Network.LOOPBACK: Port("lo"),
+            Network.RDMA: Port(device) if device else Port("d0", vacant="192.0.2.3"),
+            Network.SIW: Port("d1", vacant="198.51.100.3"),
+        }[network]
+        yield dict.fromkeys(["server", "client"], port)
 
 
 @functools.cache
@@ -75,11 +83,14 @@ def _namespace(parent: tuple[str, ...] = ()) -> Iterator[tuple[int, tuple[str, .
 def _veth_pair() -> Iterator[dict[str, Port]]:
     with _namespace() as (_, server), _namespace(server) as (client_pid, client):
         for enter, command in [
-            (server, f"link add server0 type veth peer name client0 netns {client_pid}"),
-            (server, "address add 203.0.113.1/24 dev server0"),
-            (client, "address add 203.0.113.2/24 dev client0"),
-            (server, "link set server0 up"),
-            (client, "link set client0 up"),
+            (server, f"link add veth0 type veth peer name veth0 netns {client_pid}"),
+            (server, "address add 203.0.113.1/24 dev veth0"),
+            (client, "address add 203.0.113.2/24 dev veth0"),
+            (server, "link set veth0 up"),
+            (client, "link set veth0 up"),
         ]:
             subprocess.run([*enter, "ip", *command.split()], check=True)
-        yield {"server": Port("server0", server), "client": Port("client0", client)}
+        yield {
+            "server": Port("veth0", server, vacant="203.0.113.3"),
+            "client": Port("veth0", client, namespace=f"/proc/{client_pid}/ns/net"),
+        }

@@ -16,7 +16,12 @@ def cases() -> list[Case]:
 
 
 def _run(rig: Rig) -> str:
-    with rig.start("server", [f"{rig.build}/bin/dat-conformance", rig.ia], "suite") as suite:
+    command = [f"{rig.build}/bin/dat-conformance", rig.ia]
+    if namespace := rig.ports["client"].namespace:
+        command += ["--peer-netns", namespace]
+    if vacant := rig.ports["server"].vacant:
+        command += ["--unreachable", vacant]
+    with rig.start("server", command, "suite") as suite:
         suite.finish(rig.timeout * 20)
         suite.judge(TROUBLE, [SUMMARY])
         return str(re.findall(SUMMARY, suite.text())[-1])

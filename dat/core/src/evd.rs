@@ -105,6 +105,10 @@ impl Evd {
         self.queue.len() >= self.qlen as usize
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     /// Takes back an event that has not been dequeued.
     pub fn withdraw(&mut self, event: &Event) {
         self.queue.retain(|queued| queued != event);
@@ -170,7 +174,7 @@ impl Host {
     }
 
     /// EVD-6, EVD-8, CNO-2.
-    fn notify(&mut self, index: u32) {
+    pub(crate) fn notify(&mut self, index: u32) {
         let evd = &mut self.evds[index];
         let Some(waiter) = evd.waiter.as_mut().filter(|waiter| !waiter.ejected) else {
             if evd.enabled && evd.cno != Handle::NULL {

@@ -131,6 +131,13 @@ impl Host {
         self.complete_recv(qp, Ok(length), arrival, solicited);
     }
 
+    /// A message that has been reported as not solicited was. A device tells that apart from the completion.
+    pub fn solicited(&mut self, qp: Qp) {
+        if self.evds.get(self.eps[qp].links.recv_evd).is_ok_and(|evd| !evd.is_empty()) {
+            self.notify(self.eps[qp].links.recv_evd.index);
+        }
+    }
+
     /// The oldest assigned Recv has failed. This breaks a connection, but not a datagram endpoint.
     pub fn recv_failed(&mut self, qp: Qp, fault: Fault) {
         if self.eps[qp].state == EpState::CompletionPending && fault != Fault::Flushed {

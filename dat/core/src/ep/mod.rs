@@ -170,6 +170,7 @@ impl Ep {
             max_recv_segments: limits.recv_segments,
             max_reads_in: limits.reads_in,
             max_reads_out: limits.reads_out,
+            solicited_wait: limits.recv_mode == Mode::Solicited,
         })
     }
 }
@@ -335,8 +336,10 @@ impl<T: Transport> Device<T> {
 
     /// `dat_ep_query` and `dat_ep_get_status`.
     pub fn ep_query(&mut self, ep: Handle) -> Result<EpInfo> {
-        self.host.eps.get(ep)?;
-        // A program may spin on this call alone.
+        // A program may spin on this call alone, also for the end of a suppressed request.
+        if self.host.eps.get(ep).map(|ep| ep.state == EpState::Connected && !ep.requests.is_empty())? {
+            self.transport.drain(&mut self.host, ep.index);
+        }
         self.poll();
         let ep = self.host.eps.get(ep)?;
         Ok(EpInfo {

@@ -140,7 +140,9 @@ impl<T: Transport> Device<T> {
         privileges: DAT_MEM_PRIV_FLAGS,
         va_type: DAT_VA_TYPE,
     ) -> Result<u32> {
-        self.host.memory.rmr_query(rmr)?;
+        // A device's PZ-wide windows are always addressed like the memory under them.
+        let fixed = self.host.memory.rmr_query(rmr)?.scope == Scope::Pz && T::OFFLOADED;
+        require(!fixed || va_type != DAT_VA_TYPE_ZB, Error::ModelNotSupported)?;
         // A bind is checked like an empty Write, and takes that one's place.
         let stand_in = Op::Write { remote: Remote::default(), immediate: None };
         let mut request = self.prepare(ep, stand_in, Dto { segments: &[], ..dto }, 8)?;

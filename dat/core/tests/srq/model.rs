@@ -74,7 +74,9 @@ impl Model {
     }
 
     fn outstanding(&self) -> u32 {
-        self.available.len() as u32 + self.held() + self.eps.iter().map(|ep| ep.queued.len() as u32).sum::<u32>()
+        self.available.len() as u32
+            + self.held()
+            + self.eps.iter().map(|ep| ep.queued.len() as u32).sum::<u32>()
     }
 
     fn check_mark(&mut self) {
@@ -114,7 +116,8 @@ impl Model {
         if !std::mem::replace(&mut self.failed, true) {
             self.armed = false;
             self.events.push_back((None, DAT_SRQ_TRANSFER_TO_ERROR));
-            let doomed: Vec<_> = if self.device { (0..CLIENTS).collect() } else { self.stalled.clone().into() };
+            let doomed: Vec<_> =
+                if self.device { (0..CLIENTS).collect() } else { self.stalled.clone().into() };
             doomed.into_iter().for_each(|client| self.end(client));
         }
     }
@@ -145,8 +148,10 @@ fn apply<const DEVICE: bool>(server: &mut Server<DEVICE>, model: &mut Model, ste
             model.start(client);
         }
         Step::Dequeue(client) => {
-            let completion = server.dequeue(client).inspect(|it| assert_eq!(it.ep, server.clients[client].ep));
-            let got = completion.map(|completion| (completion.cookie, completion.fault == Some(Fault::Flushed)));
+            let completion =
+                server.dequeue(client).inspect(|it| assert_eq!(it.ep, server.clients[client].ep));
+            let got =
+                completion.map(|completion| (completion.cookie, completion.fault == Some(Fault::Flushed)));
             assert_eq!(got, model.eps[client].queued.pop_front());
             assert!(got.is_none_or(|(cookie, _)| model.reaped.insert(cookie)), "{got:?} completed twice");
         }
@@ -196,14 +201,19 @@ fn compare<const DEVICE: bool>(server: &mut Server<DEVICE>, model: &mut Model) {
         assert_eq!(matches!(server.message(client), Some(Message::Arriving(_))), ep.held.is_some());
     }
     while let Some((client, reason)) = model.events.pop_front() {
-        assert_eq!(server.next_async(), Some((client.map_or(server.srq, |client| server.clients[client].ep), reason)));
+        assert_eq!(
+            server.next_async(),
+            Some((client.map_or(server.srq, |client| server.clients[client].ep), reason))
+        );
     }
     assert_eq!(server.next_async(), None);
 }
 
 fn run<const DEVICE: bool>(steps: Vec<Step>) {
-    let (mut server, mut model) = (Server::<DEVICE>::new(6, CLIENTS), Model { device: DEVICE, depth: 6, ..Model::default() });
-    let wind_up = (0..CLIENTS).flat_map(|client| [Step::Disconnect(client)].into_iter().chain([Step::Dequeue(client); 12]));
+    let (mut server, mut model) =
+        (Server::<DEVICE>::new(6, CLIENTS), Model { device: DEVICE, depth: 6, ..Model::default() });
+    let wind_up = (0..CLIENTS)
+        .flat_map(|client| [Step::Disconnect(client)].into_iter().chain([Step::Dequeue(client); 12]));
     for step in steps.into_iter().chain(wind_up) {
         apply(&mut server, &mut model, step);
         compare(&mut server, &mut model);
@@ -217,7 +227,11 @@ fn run<const DEVICE: bool>(steps: Vec<Step>) {
 /// The same cases each time, unless `PROPTEST_RNG_SEED` says otherwise.
 fn seeded() -> Config {
     let config = Config { failure_persistence: None, ..Config::default() };
-    if config.rng_seed == RngSeed::Random { Config { rng_seed: RngSeed::Fixed(2004), ..config } } else { config }
+    if config.rng_seed == RngSeed::Random {
+        Config { rng_seed: RngSeed::Fixed(2004), ..config }
+    } else {
+        config
+    }
 }
 
 // SRQ-3, SRQ-4, SRQ-7, SRQ-8, SRQ-10, SRQ-12, SRQ-19, SRQ-20, SRQ-22, SRQ-30, RULING-1, RULING-2.

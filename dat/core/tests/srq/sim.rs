@@ -126,7 +126,8 @@ impl<const DEVICE: bool> Transport for Wire<DEVICE> {
     fn reject(&mut self, _: &mut Host, _: RequestId, _: Option<&[u8]>) {}
 
     fn close(&mut self, host: &mut Host, qp: Qp, _: Close) {
-        if let (Some(Message::Arriving(Some(token))), false) = (self.messages.remove(&qp), self.loses_buffers) {
+        if let (Some(Message::Arriving(Some(token))), false) = (self.messages.remove(&qp), self.loses_buffers)
+        {
             host.taken(qp, token);
         }
     }
@@ -222,15 +223,20 @@ impl<const DEVICE: bool> Server<DEVICE> {
         let numbers = Arc::new(Numbers::default());
         let issuer: Arc<dyn Issuer> = numbers.clone();
         let memory = Arc::new(Memory::new(numbers.clone(), capabilities(), &issuer));
-        let (ia, wire) = (Handle { serial: u32::MAX, index: 0 }, Wire { can_resize: true, ..Wire::default() });
+        let (ia, wire) =
+            (Handle { serial: u32::MAX, index: 0 }, Wire { can_resize: true, ..Wire::default() });
         let mut device = Device::open(ia, wire, memory.clone(), &issuer, AsyncEvd::Create(8)).unwrap();
         let pz = memory.pz_create().unwrap();
         let source = LmrSource::Virtual { address: 4096 };
         let lmr = memory.lmr_create(source, 8, pz, DAT_MEM_PRIV_ALL_FLAG, DAT_VA_TYPE_VA).unwrap();
-        let segment = DAT_LMR_TRIPLET { virtual_address: 4096, segment_length: 8, lmr_context: lmr.lmr_context };
-        let srq = device.srq_create(pz, &DAT_SRQ_ATTR { max_recv_dtos: depth, max_recv_iov: 1, low_watermark: 0 }).unwrap();
+        let segment =
+            DAT_LMR_TRIPLET { virtual_address: 4096, segment_length: 8, lmr_context: lmr.lmr_context };
+        let srq = device
+            .srq_create(pz, &DAT_SRQ_ATTR { max_recv_dtos: depth, max_recv_iov: 1, low_watermark: 0 })
+            .unwrap();
         let evd = device.evd_create(4096, None, DAT_EVD_CONNECTION_FLAG).unwrap();
-        let mut server = Self { device, numbers, srq, pz, lmr: lmr.handle, clients: Vec::new(), evd, segment, posted: 0 };
+        let mut server =
+            Self { device, numbers, srq, pz, lmr: lmr.handle, clients: Vec::new(), evd, segment, posted: 0 };
         for client in 0..clients {
             server.add_client(EpAttr::default()).unwrap();
             server.connect(client).unwrap();
@@ -241,7 +247,13 @@ impl<const DEVICE: bool> Server<DEVICE> {
 
     pub fn add_client(&mut self, attr: EpAttr) -> Result<()> {
         let evd = self.device.evd_create(64, None, DAT_EVD_DTO_FLAG)?;
-        let links = EpLinks { pz: self.pz, recv_evd: evd, request_evd: evd, connect_evd: EvdRef::Local(self.evd), srq: self.srq };
+        let links = EpLinks {
+            pz: self.pz,
+            recv_evd: evd,
+            request_evd: evd,
+            connect_evd: EvdRef::Local(self.evd),
+            srq: self.srq,
+        };
         self.clients.push(Client { ep: self.device.ep_create(links, Some(attr))?, evd });
         Ok(())
     }
@@ -249,7 +261,16 @@ impl<const DEVICE: bool> Server<DEVICE> {
     pub fn connect(&mut self, client: usize) -> Result<()> {
         let ep = self.clients[client].ep;
         self.device.ep_reset(ep)?;
-        self.device.ep_connect(ep, ([127, 0, 0, 1], 0).into(), 1, DAT_TIMEOUT_INFINITE, &[], 0, 0, Instant::now())
+        self.device.ep_connect(
+            ep,
+            ([127, 0, 0, 1], 0).into(),
+            1,
+            DAT_TIMEOUT_INFINITE,
+            &[],
+            0,
+            0,
+            Instant::now(),
+        )
     }
 
     /// Posts a buffer, to the SRQ or through an endpoint. Cookies count the successful posts from 1.
@@ -257,7 +278,9 @@ impl<const DEVICE: bool> Server<DEVICE> {
         let (segments, cookie) = (&[self.segment], self.posted + 1);
         match through {
             None => self.device.srq_post(self.srq, segments, cookie),
-            Some(client) => self.device.post_recv(self.clients[client].ep, Dto { segments, cookie, flags: 0 }),
+            Some(client) => {
+                self.device.post_recv(self.clients[client].ep, Dto { segments, cookie, flags: 0 })
+            }
         }?;
         self.posted = cookie;
         Ok(())

@@ -10,7 +10,8 @@ type Soft = Server<false>;
 fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
     let line = |row: &Vec<String>| {
-        let cells: Vec<_> = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect();
+        let cells: Vec<_> =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect();
         format!("| {} |\n", cells.join(" | "))
     };
     let rule = (0..rows[0].len()).map(|column| "-".repeat(width(column))).collect();
@@ -29,7 +30,9 @@ fn posted(server: &mut Soft, through: Option<usize>) -> String {
     let result = server.post(through);
     let flushed = through.and_then(|client| server.dequeue(client)).and_then(|completion| completion.fault);
     let available = server.device.srq_query(server.srq).unwrap().available;
-    said(result, |()| format!("ok, {available} available{}", flushed.map_or(String::new(), |fault| format!(", {fault:?}"))))
+    said(result, |()| {
+        format!("ok, {available} available{}", flushed.map_or(String::new(), |fault| format!(", {fault:?}")))
+    })
 }
 
 // SRQ-8, SRQ-10, SRQ-11, SRQ-12, SRQ-23, SRQ-28, SRQ-29, SRQ-30, SRQ-34, SRQ-35, SRQ-38, RULING-1, RULING-4.
@@ -48,7 +51,9 @@ fn state_by_call() {
             posted(server, Some(1))
         }),
         ("srq_query", |server| {
-            said(server.device.srq_query(server.srq), |info| if info.failed { "ERROR" } else { "OPERATIONAL" }.into())
+            said(server.device.srq_query(server.srq), |info| {
+                if info.failed { "ERROR" } else { "OPERATIONAL" }.into()
+            })
         }),
         ("srq_ep_query", |server| ok(server.device.srq_ep_query(server.srq, server.clients[0].ep).map(drop))),
         ("srq_resize to 8", |server| ok(server.device.srq_resize(server.srq, 8))),
@@ -61,7 +66,11 @@ fn state_by_call() {
         ("srq_set_lw to 3", |server| ok(server.device.srq_set_lw(server.srq, 3))),
         ("ep_create_with_srq", |server| ok(server.add_client(EpAttr::default()))),
         ("ep_post_send", |server| {
-            ok(server.device.post_send(server.clients[0].ep, Dto { segments: &[], cookie: 0, flags: 0 }, None))
+            ok(server.device.post_send(
+                server.clients[0].ep,
+                Dto { segments: &[], cookie: 0, flags: 0 },
+                None,
+            ))
         }),
         ("a message arrives", |server| {
             server.start_message(0);
@@ -81,8 +90,15 @@ fn state_by_call() {
             ok(server.device.srq_free(server.srq))
         }),
     ];
-    let states = [("OPERATIONAL, empty", 0, false), ("OPERATIONAL, full", 2, false), ("ERROR, 1 buffer", 1, true)];
-    let mut rows = vec![["depth 2, one connected EP"].into_iter().chain(states.map(|state| state.0)).map(String::from).collect()];
+    let states =
+        [("OPERATIONAL, empty", 0, false), ("OPERATIONAL, full", 2, false), ("ERROR, 1 buffer", 1, true)];
+    let mut rows = vec![
+        ["depth 2, one connected EP"]
+            .into_iter()
+            .chain(states.map(|state| state.0))
+            .map(String::from)
+            .collect(),
+    ];
     for (name, call) in calls {
         let cells = states.map(|(_, buffers, failed)| {
             let mut server = Soft::new(2, 1);
@@ -139,12 +155,17 @@ fn trace<const DEVICE: bool>(depth: i32, steps: &str) -> String {
         notes.extend(events(&mut server));
         let info = server.device.srq_query(srq).unwrap();
         let eps = [0, 1].map(|client| server.device.srq_ep_query(srq, server.clients[client].ep).unwrap());
-        let pair = |[a, b]: [Option<u32>; 2]| [a, b].map(|n| n.map_or("?".into(), |n| n.to_string())).join(" + ");
+        let pair =
+            |[a, b]: [Option<u32>; 2]| [a, b].map(|n| n.map_or("?".into(), |n| n.to_string())).join(" + ");
         let (held, queued) = (pair(eps.map(|ep| ep.held)), pair(eps.map(|ep| Some(ep.queued))));
-        let [available, reaped, outstanding] = [info.available, reaped, info.outstanding].map(|n| n.to_string());
+        let [available, reaped, outstanding] =
+            [info.available, reaped, info.outstanding].map(|n| n.to_string());
         rows.push(vec![step.into(), available, held, queued, reaped, outstanding, notes.join("; ")]);
     }
-    format!("Depth {depth}. Held and queued are A + B; a message starts, and finishes, arriving.\n\n{}", table(&rows))
+    format!(
+        "Depth {depth}. Held and queued are A + B; a message starts, and finishes, arriving.\n\n{}",
+        table(&rows)
+    )
 }
 
 fn events<const DEVICE: bool>(server: &mut Server<DEVICE>) -> Vec<String> {
@@ -157,7 +178,9 @@ fn events<const DEVICE: bool>(server: &mut Server<DEVICE>) -> Vec<String> {
         notes.push(match (object == server.srq, reason) {
             (true, DAT_SRQ_LOW_WATERMARK_EVENT) => "async SRQ LOW_WATERMARK".into(),
             (true, DAT_SRQ_TRANSFER_TO_ERROR) => "async SRQ TRANSFER_TO_ERROR".into(),
-            (false, DAT_SRQ_SOFT_HIGH_WATERMARK_EVENT) => format!("async {} SOFT_HIGH_WATERMARK", name(object)),
+            (false, DAT_SRQ_SOFT_HIGH_WATERMARK_EVENT) => {
+                format!("async {} SOFT_HIGH_WATERMARK", name(object))
+            }
             (false, DAT_EP_TRANSFER_TO_ERROR) => format!("async {} TRANSFER_TO_ERROR", name(object)),
             other => panic!("unknown async event {other:?}"),
         });
@@ -198,8 +221,14 @@ fn failure() {
     let steps = "post 3; low watermark 1; A starts; fail; post 1; resize 8; A finishes; A dequeues; B starts; \
         B reconnects; A starts";
     insta::assert_snapshot!(trace::<false>(4, steps));
-    insta::assert_snapshot!("failure_with_a_stalled_ep", trace::<false>(4, "post 1; A starts; B starts; fail; A finishes; A dequeues"));
-    insta::assert_snapshot!("failure_on_a_device", trace::<true>(4, "post 3; A starts; fail; post 1; A dequeues; B reconnects"));
+    insta::assert_snapshot!(
+        "failure_with_a_stalled_ep",
+        trace::<false>(4, "post 1; A starts; B starts; fail; A finishes; A dequeues")
+    );
+    insta::assert_snapshot!(
+        "failure_on_a_device",
+        trace::<true>(4, "post 3; A starts; fail; post 1; A dequeues; B reconnects")
+    );
 }
 
 // SRQ-13, SRQ-14.

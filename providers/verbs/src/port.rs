@@ -109,7 +109,7 @@ fn addresses() -> Vec<IpAddr> {
 fn bind(channel: &Arc<CmChannel>, address: IpAddr) -> Result<Option<(CmId, String, u8)>, OpenError> {
     // In a port space that we do not listen in, so that it takes nobody's qualifier.
     let id =
-        CmId::new(channel, rdma_port_space::RDMA_PS_IPOIB).map_err(|error| failure("use rdma_cm", error))?;
+        CmId::new(channel, rdma_port_space::RDMA_PS_IB).map_err(|error| failure("use rdma_cm", error))?;
     match id.bind((address, 0).into()) {
         Ok(()) => Ok(id.device_and_port().map(|(name, number)| (id, name, number))),
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENODEV | libc::EADDRNOTAVAIL)) => Ok(None),

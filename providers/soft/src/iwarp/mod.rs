@@ -16,7 +16,7 @@ mod spool;
 mod stream;
 mod wire;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
@@ -59,6 +59,10 @@ struct Shared {
     polls: u64,
     /// The streams that the next poll flushes.
     unflushed: VecDeque<Token>,
+    /// The accepted streams whose ready-to-receive has not come.
+    awaited: BTreeSet<Token>,
+    /// The endpoints whose peers have disconnected during this call.
+    disconnected: Vec<Qp>,
     batch: Batch,
     /// Where the batch may end early, and how much of its last message is framed there.
     cuts: Vec<(usize, u32)>,
@@ -86,6 +90,8 @@ impl Iwarp {
             poller: Poller::new()?,
             polls: 0,
             unflushed: VecDeque::new(),
+            awaited: BTreeSet::new(),
+            disconnected: Vec::new(),
             batch: Batch::default(),
             cuts: Vec::new(),
             inbox: vec![0; stream::INBOX].into(),
@@ -107,6 +113,7 @@ impl Iwarp {
     /// Empties a slot, and forgets everything that leads to it but its socket.
     fn vacate(&mut self, token: Token) -> Slot {
         self.shared.poller.cancel_all(token);
+        self.shared.awaited.remove(&token);
         self.hot.forget(token);
         let slot = std::mem::replace(&mut self.slots[token], Slot::Vacant);
         if let Slot::Caller(caller) = &slot {
@@ -149,6 +156,19 @@ impl Iwarp {
             any = true;
         }
         any
+    }
+
+    /// Servers count ESTABLISHED events without looking at them. So a disconnect must not overtake the
+    /// confirmations that its sender made before it, on other connections.
+    #[inline]
+    fn report_disconnects(&mut self, cx: &mut Cx<'_>) {
+        if self.shared.disconnected.is_empty() {
+            return;
+        }
+        for token in self.shared.awaited.clone() {
+            self.serve(cx, token, EventFlags::IN);
+        }
+        self.shared.disconnected.drain(..).for_each(|qp| cx.ended(qp, Ending::Disconnected));
     }
 
     /// An earlier event of the same batch may have freed the token, or given it to another socket.
@@ -201,6 +221,8 @@ impl Iwarp {
                     self.shared.poller.set(cx.host, token, Alarm::Deadline, time);
                     self.linger(token, |_| false);
                 }
+                // Core is ending it already.
+                self.shared.disconnected.clear();
                 Some(qp)
             }
             _ => None,
@@ -296,11 +318,14 @@ impl Link for Iwarp {
                 worked = true;
             }
         }
-        (self.hot.wants_epoll(polls) && self.serve_sockets(cx)) | worked
+        worked |= self.hot.wants_epoll(polls) && self.serve_sockets(cx);
+        self.report_disconnects(cx);
+        worked
     }
 
     fn ready(&mut self, cx: &mut Cx<'_>, _token: u64) {
         self.serve_sockets(cx);
+        self.report_disconnects(cx);
     }
 
     fn tick(&mut self, cx: &mut Cx<'_>, now: Instant) -> bool {

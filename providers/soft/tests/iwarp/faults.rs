@@ -205,7 +205,13 @@ fn the_last_word_waits_until_it_is_whole() {
 #[test]
 fn a_write_completes_only_when_it_is_placed() {
     let ia = Ia::open("tcp");
-    let ((mut peer, ep), memory) = (Peer::connected(&ia, ia.listen(), 0), ia.holding(b"data"));
+    let (mut peer, ep, memory) = (Peer::dial(ia.listen()), ia.ep(), ia.holding(b"data"));
+    peer.greet(REQUEST, ENHANCED, 2, &[0x80, 4, 0xc0, 4]);
+    ep.accept(ia.call().0, b"");
+    assert_eq!(peer.greeting(REPLY).2, [0x80, 4, 0x40, 4]);
+    let ready = Frame::read(1, 0, 0, 0);
+    peer.say(&ready);
+    assert_eq!(peer.hear(), ready.response(b""));
     ep.write(&[memory], memory);
     assert_eq!(peer.hear().opcode(), WRITE);
     let probe = peer.hear();

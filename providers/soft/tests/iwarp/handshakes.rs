@@ -74,17 +74,46 @@ fn a_ready_to_receive_that_was_not_offered_is_terminated() {
 }
 
 #[test]
-fn writes_complete_when_sent_if_the_peer_serves_no_reads() {
+fn writes_complete_when_sent_unless_the_peer_serves_empty_reads() {
     let ia = Ia::open("tcp");
-    let ((mut peer, ep), memory) = (called(&ia), ia.holding(b"data"));
-    peer.greet(REPLY, ENHANCED, 2, &[0; 4]);
-    ia.expect(DAT_CONNECTION_EVENT_ESTABLISHED);
-    ep.write(&[memory], memory);
-    assert_eq!(ia.requests.done(), 4);
-    assert_eq!(peer.hear(), Frame::tagged(WRITE, memory.key, memory.address, b"data"));
-    assert!(peer.hears_nothing());
-    ep.read(&[memory], memory);
-    ia.requests.expect(DAT_DTO_ERR_LOCAL_EP);
+    let memory = ia.holding(b"data");
+    for reads in [0, 4] {
+        let (mut peer, ep) = called(&ia);
+        peer.greet(REPLY, ENHANCED, 2, &[0, reads, 0, 0]);
+        ia.expect(DAT_CONNECTION_EVENT_ESTABLISHED);
+        ep.write(&[memory], memory);
+        assert_eq!(ia.requests.done(), 4);
+        assert_eq!(peer.hear(), Frame::tagged(WRITE, memory.key, memory.address, b"data"));
+        assert!(peer.hears_nothing());
+        ep.read(&[memory], memory);
+        if reads == 0 {
+            ia.requests.expect(DAT_DTO_ERR_LOCAL_EP);
+            ia.expect(DAT_CONNECTION_EVENT_BROKEN);
+        } else {
+            assert_eq!(peer.hear().opcode(), READ_REQUEST);
+        }
+    }
+}
+
+#[test]
+fn a_disconnect_does_not_overtake_confirmations_sent_before_it() {
+    let ia = Ia::open("tcp");
+    let at = ia.listen();
+    let accepted = |_| {
+        let mut peer = Peer::dial(at);
+        peer.greet(REQUEST, ENHANCED, 2, &[0x80, 1, 0x80, 1]);
+        ia.ep().accept(ia.call().0, b"");
+        peer.greeting(REPLY);
+        peer
+    };
+    for _ in 0..10 {
+        let mut peers: Vec<_> = (0..100).map(accepted).collect();
+        peers.iter_mut().for_each(|peer| peer.say(&Frame::tagged(WRITE, 0, 0, b"")));
+        drop(peers);
+        for number in [DAT_CONNECTION_EVENT_ESTABLISHED, DAT_CONNECTION_EVENT_DISCONNECTED] {
+            (0..100).for_each(|_| _ = ia.expect(number));
+        }
+    }
 }
 
 #[test]

@@ -134,7 +134,7 @@ impl Stream {
         }
         tx.send_msn = tx.send_msn.wrapping_add(takes_recv(&request.op).into());
         // Ruling 5: a Write is complete once a question behind it has been answered.
-        if matches!(request.op, Op::Write { .. }) && tx.max_questions > 0 {
+        if matches!(request.op, Op::Write { .. }) && tx.probes {
             tx.unconfirmed.get_or_insert((tx.next, 0));
         }
         if let Some((first, bytes)) = &mut tx.unconfirmed {

@@ -70,7 +70,7 @@ impl Stream {
             crc: terms.crc,
             state: if role == Role::Responder { State::Listening } else { State::Open },
             heard: false,
-            tx: Sender::new(setup, terms.ord),
+            tx: Sender::new(setup, terms),
             rx: Receiver::new(terms.crc),
         }
     }
@@ -89,7 +89,10 @@ impl Stream {
     /// The responder has sent the Reply.
     pub fn start_passive(&mut self, shared: &mut Shared, cx: &mut Cx<'_>, ready: Option<Ready>) {
         match ready {
-            Some(_) => shared.poller.set(cx.host, self.token, Alarm::Deadline, shared.settings.timeout),
+            Some(_) => {
+                shared.awaited.insert(self.token);
+                shared.poller.set(cx.host, self.token, Alarm::Deadline, shared.settings.timeout);
+            }
             None => _ = cx.established(self.qp, &[]),
         }
         self.watch(shared, cx);

@@ -238,6 +238,7 @@ impl Stream {
         self.heard = true;
         if self.state == State::Listening && !segment.header.is_reply() {
             (self.state, self.rx.stirred) = (State::Open, true);
+            shared.awaited.remove(&self.token);
             shared.poller.cancel(self.token, Alarm::Deadline);
             cx.established(self.qp, &[]);
         }
@@ -264,7 +265,7 @@ impl Stream {
             return self.hung_up(shared, cx);
         }
         self.state = State::Over;
-        cx.ended(self.qp, Ending::Disconnected);
+        shared.disconnected.push(self.qp);
     }
 
     /// The stream ends behind parked messages.

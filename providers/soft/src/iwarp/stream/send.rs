@@ -11,7 +11,7 @@ use crate::iwarp::Shared;
 use crate::iwarp::poller::Alarm;
 use crate::iwarp::socket::would_block;
 use crate::iwarp::spool::Spool;
-use crate::iwarp::wire::{Header, MAX_READS, Ready, Tag, Terminate};
+use crate::iwarp::wire::{Header, MAX_READS, Ready, Tag, Terminate, Terms};
 use crate::link::{Cx, Setup};
 
 /// Posts that follow a write this closely, with no poll between, wait for each other.
@@ -43,6 +43,8 @@ pub struct Sender {
     /// Those of them that the consumer posted.
     pub reads: u32,
     pub max_reads: u32,
+    /// Writes wait for a question behind them. If not, they complete when they are sent.
+    pub probes: bool,
     /// The oldest Write with no question behind it, and the bytes framed from there on.
     pub unconfirmed: Option<(u64, u64)>,
     /// Somebody waits for that Write, or for a request behind it.
@@ -67,12 +69,13 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(setup: &Setup, ord: Option<u16>) -> Self {
+    pub fn new(setup: &Setup, terms: Terms) -> Self {
         Self {
             send_msn: 1,
             request_msn: 1,
             atomic_response_msn: 1,
-            max_questions: ord.map_or(setup.max_reads_out.min(MAX_READS.into()) as usize, usize::from),
+            max_questions: terms.ord.map_or(setup.max_reads_out.min(MAX_READS.into()) as usize, usize::from),
+            probes: terms.serves_empty_reads(),
             max_reads: setup.max_reads_out,
             patience: (setup.max_requests / 4).into(),
             ..Self::default()

@@ -91,6 +91,14 @@ pub enum Unusable {
     Ready,
 }
 
+impl Terms {
+    /// Whether the peer can be trusted with an empty Read at any time: it has agreed to one for ready-to-receive.
+    /// Linux's siw has not. If one reaches it while it sends, it answers from the wrong buffer or terminates.
+    pub fn serves_empty_reads(self) -> bool {
+        self.ready == Some(Ready::Read) && self.ord.is_some_and(|ord| ord > 0)
+    }
+}
+
 impl Role {
     fn key(self) -> &'static [u8; 16] {
         match self {

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -90,7 +91,18 @@ def _veth_pair() -> Iterator[dict[str, Port]]:
             (client, "link set veth0 up"),
         ]:
             subprocess.run([*enter, "ip", *command.split()], check=True)
+        for enter in [server, client]:
+            _await_carrier(enter)
         yield {
             "server": Port("veth0", server, vacant="203.0.113.3"),
             "client": Port("veth0", client, namespace=f"/proc/{client_pid}/ns/net"),
         }
+
+
+def _await_carrier(enter: tuple[str, ...]) -> None:
+    """The kernel marks a veth as running up to a second after both its ends are up."""
+    for _ in range(200):
+        if b"state UP" in subprocess.check_output([*enter, "ip", "link", "show", "veth0"]):
+            return
+        time.sleep(0.05)
+    raise SystemExit("the veth pair did not come up")

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rudapl_core::*;
 use rudapl_provider::{Adapter, OpenError, Opened};
@@ -23,6 +23,9 @@ use crate::slots::Slots;
 use crate::srq::SharedQueue;
 use crate::sys::{CmChannel, Poller};
 use crate::work_id::WorkId;
+
+/// How long an unsolicited message may lie unseen where that could hold up others.
+const UNSOLICITED_TIME: Duration = Duration::from_millis(10);
 
 /// One open IA.
 pub struct Verbs {
@@ -211,9 +214,9 @@ impl Transport for Verbs {
         }
         // A completion that came before the request makes no notification.
         if self.poll_queues(host) {
-            Armed::Busy
-        } else {
-            Armed::Until(self.timers.first().map(|timer| timer.0))
+            return Armed::Busy;
         }
+        let look = self.cqs.has_perishables().then(|| Instant::now() + UNSOLICITED_TIME);
+        Armed::Until(self.timers.first().map(|timer| timer.0).into_iter().chain(look).min())
     }
 }

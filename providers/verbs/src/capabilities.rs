@@ -98,7 +98,7 @@ fn attributes(port: &Port, driver: Driver) -> Vec<(String, String)> {
 
 /// `docs/verbs.md` gives the cause of each.
 fn deviations(is_iwarp: bool, driver: Driver) -> String {
-    let mut names = vec!["death-as-disconnect", "solicited-ignored"];
+    let mut names = vec!["death-as-disconnect"];
     if is_iwarp {
         names.extend(["no-recv-wait", "write-completes-early", "accept-unconfirmed"]);
     } else {

@@ -112,10 +112,23 @@ impl Verbs {
     /// `Transport::close`. The peer sees a disconnect whatever the cause: rdma_cm has no way to give one.
     pub(crate) fn close_endpoint(&mut self, host: &mut Host, qp: Qp) {
         self.quiesce(host, qp);
+        if self.endpoints.get_mut(qp).is_some_and(|endpoint| endpoint.solicited_cq.is_some()) {
+            // A last notification would go with its queue.
+            self.read_notifications(host);
+        }
         let Some(mut endpoint) = self.endpoints.remove(qp) else { return };
         endpoint.finish_binding(&self.memory, false);
-        let Endpoint { pair, number, phase, windows, link, signs, reservation: (cq, entries), .. } =
-            *endpoint;
+        let Endpoint {
+            pair,
+            number,
+            phase,
+            windows,
+            link,
+            signs,
+            reservation: (cq, entries),
+            solicited_cq,
+            ..
+        } = *endpoint;
         self.by_number.remove(&number.into());
         if let Some(deadline) = signs.deadline {
             self.timers.remove(&(deadline, Timer::Conclude(qp)));
@@ -128,6 +141,7 @@ impl Verbs {
         // The queue pair's number, and `qp`, may be reused at once: none of its completions may outlive this call.
         self.sweep(host);
         self.cqs.release(&cq, entries);
+        solicited_cq.iter().for_each(|cq| self.cqs.release(cq, 0));
         self.routes.forget_sender(qp);
     }
 

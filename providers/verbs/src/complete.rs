@@ -137,8 +137,8 @@ impl Verbs {
         if let Some(token) = token {
             host.taken(qp, token);
         }
-        // Verbs do not say whether the sender solicited an event.
-        host.received(qp, length, arrival, true);
+        // A completion does not say whether it was solicited; `read_notifications` finds out.
+        host.received(qp, length, arrival, false);
         if refill {
             self.post_recvs(host, qp);
         }

@@ -1,10 +1,13 @@
 //! An IA's completion queues, which cannot overrun.
 //!
 //! Queue pairs share a few of them, and each reserves an entry for every slot that it has. A new one is three
-//! times the size of all the others together, so there are few to poll. An SRQ has one to itself.
+//! times the size of all the others together, so there are few to poll. An SRQ has one to itself, and
+//! so do the Recvs of an endpoint that waits for solicited messages: only a notification tells those from others.
 
 use std::io;
 use std::sync::Arc;
+
+use rudapl_core::{Qp, SrqId};
 
 use crate::sys::{Context, Cq};
 
@@ -18,12 +21,24 @@ pub struct CqSet {
     members: Vec<Member>,
 }
 
+/// Whose Recvs a queue has, if it is not shared.
+#[derive(Clone, Copy, Default)]
+pub struct Owner {
+    /// The SRQ whose every buffer it has room for.
+    pub srq: Option<SrqId>,
+    /// The endpoint whose solicited messages alone make it notify.
+    pub solicited: Option<Qp>,
+    /// The other messages cannot lie for ever: the device's queue needs refilling, or a watermark is at stake.
+    pub perishable: bool,
+}
+
 struct Member {
     cq: Arc<Cq>,
-    /// The entries that queue pairs may reserve, and those that they have not. An SRQ's queue has none.
+    /// The entries that queue pairs may reserve, and those that they have not. Only shared queues have any.
     size: u32,
     free: u32,
     armed: bool,
+    owner: Owner,
 }
 
 /// The size of a new queue for `needed` entries, when there are `total` already.
@@ -36,7 +51,7 @@ impl CqSet {
     /// A set with one queue. `largest` is the device's limit.
     pub fn new(context: &Arc<Context>, largest: u32) -> io::Result<Self> {
         let mut set = Self { context: context.clone(), largest, members: Vec::new() };
-        set.add(next_size(0, 0, largest), true)?;
+        set.add(next_size(0, 0, largest), None)?;
         Ok(set)
     }
 
@@ -55,7 +70,7 @@ impl CqSet {
     pub fn reserve(&mut self, entries: u32) -> io::Result<Arc<Cq>> {
         if !self.members.iter().any(|member| member.free >= entries) {
             let total = self.members.iter().map(|member| u64::from(member.size)).sum();
-            self.add(next_size(total, entries, self.largest), true).or_else(|_| self.add(entries, true))?;
+            self.add(next_size(total, entries, self.largest), None).or_else(|_| self.add(entries, None))?;
         }
         let member = self.members.iter_mut().find(|member| member.free >= entries);
         let member = member.ok_or(io::Error::from_raw_os_error(libc::EINVAL))?;
@@ -63,9 +78,22 @@ impl CqSet {
         Ok(member.cq.clone())
     }
 
-    /// Makes a queue for an SRQ. Give it back as if 0 entries had been reserved.
-    pub fn dedicate(&mut self, size: u32) -> io::Result<Arc<Cq>> {
-        self.add(size, false)
+    /// Makes a queue that is not shared. Give it back as if 0 entries had been reserved.
+    pub fn dedicate(&mut self, size: u32, owner: Owner) -> io::Result<Arc<Cq>> {
+        self.add(size, Some(owner))
+    }
+
+    /// Resizes every queue that an SRQ's buffers complete on.
+    pub fn resize_for(&self, srq: SrqId, size: u32) -> io::Result<()> {
+        self.members
+            .iter()
+            .filter(|member| member.owner.srq == Some(srq))
+            .try_for_each(|member| member.cq.resize(size))
+    }
+
+    /// Whether a queue must be polled from time to time although it does not notify.
+    pub fn has_perishables(&self) -> bool {
+        self.members.iter().any(|member| member.owner.perishable)
     }
 
     /// Gives back a reservation whose completions have all been read.
@@ -78,29 +106,29 @@ impl CqSet {
         }
     }
 
-    /// The queue with this key has notified, and will not do so again until it is armed.
-    pub fn notified(&mut self, key: usize) {
-        self.members
-            .iter_mut()
-            .filter(|member| member.cq.key() == key)
-            .for_each(|member| member.armed = false);
+    /// The queue with this key has notified. Returns the endpoint, if that means a solicited message.
+    pub fn notified(&mut self, key: usize) -> Option<Qp> {
+        let member = self.members.iter_mut().find(|member| member.cq.key() == key)?;
+        // Such a queue is armed again at once, or a solicited message would go unnoticed while the program polls.
+        member.armed = member.owner.solicited.is_some() && member.cq.request_notification(true).is_ok();
+        member.owner.solicited
     }
 
     /// Has every queue notify of its next completion.
     pub fn arm(&mut self) -> io::Result<()> {
         for member in self.members.iter_mut().filter(|member| !member.armed) {
-            member.cq.request_notification()?;
+            member.cq.request_notification(member.owner.solicited.is_some())?;
             member.armed = true;
         }
         Ok(())
     }
 
-    fn add(&mut self, size: u32, shared: bool) -> io::Result<Arc<Cq>> {
+    fn add(&mut self, size: u32, owner: Option<Owner>) -> io::Result<Arc<Cq>> {
         let cq = Arc::new(Cq::new(&self.context, size)?);
+        let (size, owner) = owner.map_or((size, Owner::default()), |owner| (0, owner));
         // A thread may be asleep already.
-        cq.request_notification()?;
-        let size = if shared { size } else { 0 };
-        self.members.push(Member { cq: cq.clone(), size, free: size, armed: true });
+        cq.request_notification(owner.solicited.is_some())?;
+        self.members.push(Member { cq: cq.clone(), size, free: size, armed: true, owner });
         Ok(cq)
     }
 }

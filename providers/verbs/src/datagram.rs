@@ -119,7 +119,7 @@ impl Verbs {
         }
         endpoint.phase = Phase::Established;
         self.routes.senders.push(qp);
-        self.post_recvs(host, qp);
+        self.start_endpoint(host, qp);
         Ok(())
     }
 

@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use rdma_sys::ibv_qp_attr_mask as Mask;
 use rdma_sys::*;
-use rudapl_core::{Fault, Qp, QueueSpec, Refusal, Window};
+use rudapl_core::{Fault, Host, Qp, QueueSpec, Refusal, Window};
 
 use crate::adapter::Verbs;
 use crate::bind::Step;
 use crate::capabilities::count;
+use crate::cq_set::Owner;
 use crate::datagram::QKEY;
 use crate::link::LinkKey;
 use crate::send_queue::{SPARE_SLOTS, SendQueue};
@@ -47,6 +48,8 @@ pub struct Endpoint {
     pub signs: Signs,
     /// Its share of a completion queue.
     pub reservation: (Arc<Cq>, u32),
+    /// Where its Recvs complete, if it waits for solicited messages.
+    pub solicited_cq: Option<Arc<Cq>>,
 }
 
 /// Which transport the queue pair speaks.
@@ -112,8 +115,14 @@ impl Verbs {
         let cannot =
             |error| refuse(&format!("make a queue pair for {sends} requests and {recvs} Recvs"), error);
         let cq = self.cqs.reserve(sends + recvs).map_err(cannot)?;
-        let made = self.create_pair(spec, kind, &cq, capacity);
-        let (pair, given) = made.map_err(cannot).inspect_err(|_| self.cqs.release(&cq, sends + recvs))?;
+        let solicited_cq = spec.solicited_wait.then(|| self.create_solicited_cq(qp, spec, recvs)).transpose();
+        let solicited_cq =
+            solicited_cq.map_err(cannot).inspect_err(|_| self.cqs.release(&cq, sends + recvs))?;
+        let made = self.create_pair(spec, kind, &cq, solicited_cq.as_ref(), capacity);
+        let (pair, given) = made.map_err(cannot).inspect_err(|_| {
+            self.cqs.release(&cq, sends + recvs);
+            solicited_cq.iter().for_each(|cq| self.cqs.release(cq, 0));
+        })?;
         let number = pair.number();
         log::debug!(
             "EP {qp} has queue pair {number}: {sends} requests, {recvs} Recvs, {} bytes inline",
@@ -140,8 +149,23 @@ impl Verbs {
             link: None,
             signs: Signs::default(),
             reservation: (cq, sends + recvs),
+            solicited_cq,
         };
         Ok(self.endpoints.insert(qp, endpoint))
+    }
+
+    /// Gives a new endpoint the Recvs that were posted before it had queues.
+    pub(crate) fn start_endpoint(&mut self, host: &mut Host, qp: Qp) {
+        self.post_recvs(host, qp);
+        if self.cqs.has_perishables() {
+            host.rearm();
+        }
+    }
+
+    fn create_solicited_cq(&mut self, qp: Qp, spec: &QueueSpec, recvs: u32) -> io::Result<Arc<Cq>> {
+        let size = spec.srq.and_then(|srq| self.srqs.get_mut(srq)).map_or(recvs, |shared| shared.depth);
+        let perishable = spec.srq.is_some() || recvs < spec.max_recvs;
+        self.cqs.dedicate(size, Owner { srq: spec.srq, solicited: Some(qp), perishable })
     }
 
     fn create_pair(
@@ -149,6 +173,7 @@ impl Verbs {
         spec: &QueueSpec,
         kind: Kind,
         cq: &Arc<Cq>,
+        solicited_cq: Option<&Arc<Cq>>,
         capacity: ibv_qp_cap,
     ) -> io::Result<(QueuePair, ibv_qp_cap)> {
         let shared = spec.srq.and_then(|srq| self.srqs.get_mut(srq));
@@ -157,7 +182,7 @@ impl Verbs {
             kind: if kind == Kind::Datagram { ibv_qp_type::IBV_QPT_UD } else { ibv_qp_type::IBV_QPT_RC },
             pd: &self.memory.pd(spec.zone),
             send_cq: cq,
-            recv_cq: shared.map_or(cq, |shared| &shared.cq),
+            recv_cq: solicited_cq.or(shared.map(|shared| &shared.cq)).unwrap_or(cq),
             srq: shared.map(|shared| &shared.srq),
             capacity,
         };

@@ -25,9 +25,7 @@ impl Verbs {
     pub(crate) fn handle_events(&mut self, host: &mut Host) -> bool {
         let ready = self.poller.ready();
         if ready[COMPLETIONS] {
-            while let Some(cq) = self.read(host, COMPLETIONS, self.port.context.next_notified_cq()) {
-                self.cqs.notified(cq);
-            }
+            self.read_notifications(host);
             self.poll_queues(host);
         }
         if ready[DEVICE] {
@@ -48,6 +46,15 @@ impl Verbs {
         }
         self.routes.collect(&mut self.endpoints);
         worked
+    }
+
+    pub(crate) fn read_notifications(&mut self, host: &mut Host) {
+        while let Some(cq) = self.read(host, COMPLETIONS, self.port.context.next_notified_cq()) {
+            if let Some(qp) = self.cqs.notified(cq) {
+                self.sweep(host);
+                host.solicited(qp);
+            }
+        }
     }
 
     /// The event that a read of `source` has given, if any.

@@ -47,7 +47,7 @@ impl Verbs {
                 return Err(refusal);
             }
         }
-        self.post_recvs(host, qp);
+        self.start_endpoint(host, qp);
         Ok(())
     }
 
@@ -106,7 +106,7 @@ impl Verbs {
         endpoint.reads = (reads_in.min(most_in), reads_out.min(endpoint.reads.1));
         (endpoint.link, endpoint.phase) = (Some(link), Phase::Accepted);
         self.links[link].role = Role::Connection(qp);
-        self.post_recvs(host, qp);
+        self.start_endpoint(host, qp);
         let Some(endpoint) = self.endpoints.get_mut(qp) else { return Ok(()) };
         let (id, settings) = (&self.links[link].id, &self.settings);
         if let Err(error) =

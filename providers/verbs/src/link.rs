@@ -115,7 +115,10 @@ impl Verbs {
                     Some(libc::EADDRINUSE) => return Err(Refusal::PortInUse),
                     Some(libc::EACCES) => return Err(Refusal::PortDenied),
                     _ => {
-                        return Err(refuse(&format!("listen on port {port} of {}", self.port.address), error));
+                        return Err(refuse(
+                            &format!("listen on port {port} of {}", self.port.address),
+                            error,
+                        ));
                     }
                 },
             }

@@ -152,7 +152,7 @@ impl Endpoint {
         }
         let mut work = Work::new(WorkId::Request(self.qp, self.sends.posted() as u32).pack(), segments);
         match *op {
-            Op::Send { solicited, invalidate } => work.send(solicited, invalidate),
+            Op::Send { invalidate, .. } => work.send(invalidate),
             Op::Write { remote, immediate } => work.write(remote, immediate),
             Op::Read { remote } => work.read(remote),
             Op::FetchAdd { remote, add } => work.atomic(remote, add, None),
@@ -165,7 +165,7 @@ impl Endpoint {
         let small = (1..=self.max_inline).contains(&buffer.length()) && !fetches && !fenced;
         // SAFETY: unless the request has waited, core has just checked its segments against their LMRs.
         unsafe { work.inline(small && buffer.is_direct() && !waited) };
-        self.pair.post(work.signalled(signalled).fenced(fenced))?;
+        self.pair.post(work.signalled(signalled).fenced(fenced).solicited(request.solicited))?;
         self.sends.add(signalled);
         Ok(())
     }

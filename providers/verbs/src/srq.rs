@@ -6,15 +6,16 @@ use rdma_sys::ibv_device_cap_flags;
 use rudapl_core::{Refusal, SrqId, Zone};
 
 use crate::adapter::Verbs;
+use crate::cq_set::Owner;
 use crate::shortage::refuse;
 use crate::sys::{Cq, Srq};
 
-/// An SRQ, with the queue that all its buffers complete on.
+/// An SRQ, with the queue that its buffers complete on.
 pub struct SharedQueue {
     pub srq: Arc<Srq>,
     pub cq: Arc<Cq>,
     /// What both have room for.
-    depth: u32,
+    pub depth: u32,
 }
 
 impl Verbs {
@@ -28,7 +29,7 @@ impl Verbs {
         let cannot = |error| refuse(&format!("make an SRQ for {depth} buffers"), error);
         let (srq, depth) = Srq::new(&self.memory.pd(zone), id, depth, segments).map_err(cannot)?;
         let depth = depth.min(self.cqs.largest());
-        let cq = self.cqs.dedicate(depth).map_err(cannot)?;
+        let cq = self.cqs.dedicate(depth, Owner { srq: Some(id), ..Owner::default() }).map_err(cannot)?;
         self.srqs.insert(id, SharedQueue { srq: Arc::new(srq), cq, depth });
         Ok(())
     }
@@ -44,7 +45,7 @@ impl Verbs {
             );
             return Err(Refusal::Unsupported);
         }
-        let grown = queue.cq.resize(depth).and_then(|()| queue.srq.resize(depth));
+        let grown = self.cqs.resize_for(id, depth).and_then(|()| queue.srq.resize(depth));
         grown.map_err(|error| refuse(&format!("grow an SRQ to {depth} buffers"), error))?;
         queue.depth = depth;
         Ok(())

@@ -74,10 +74,10 @@ impl Cq {
         check(unsafe { ibv_resize_cq(self.raw.as_ptr(), size as c_int) })
     }
 
-    /// Has the next completion to be added notify the channel.
-    pub fn request_notification(&self) -> io::Result<()> {
+    /// Has the next completion to be added, or the next solicited one, notify the channel.
+    pub fn request_notification(&self, solicited_only: bool) -> io::Result<()> {
         // SAFETY: the queue exists.
-        check(unsafe { ibv_req_notify_cq(self.raw.as_ptr(), 0) })
+        check(unsafe { ibv_req_notify_cq(self.raw.as_ptr(), solicited_only.into()) })
     }
 
     /// Removes the oldest completions. A queue that cannot be read also raises an asynchronous event.

@@ -41,6 +41,12 @@ impl<'a> Work<'a> {
         self.flag(ibv_send_flags::IBV_SEND_SIGNALED, on)
     }
 
+    /// It wakes a receiver who waits for solicited messages.
+    #[inline(always)]
+    pub fn solicited(&mut self, on: bool) -> &mut Self {
+        self.flag(ibv_send_flags::IBV_SEND_SOLICITED, on)
+    }
+
     /// It waits for earlier Reads and atomics.
     #[inline(always)]
     pub fn fenced(&mut self, on: bool) -> &mut Self {
@@ -58,10 +64,10 @@ impl<'a> Work<'a> {
 
     /// Makes it a Send, which may revoke a key at the receiver.
     #[inline(always)]
-    pub fn send(&mut self, solicited: bool, invalidate: Option<u32>) -> &mut Self {
+    pub fn send(&mut self, invalidate: Option<u32>) -> &mut Self {
         self.raw.opcode = if invalidate.is_some() { IBV_WR_SEND_WITH_INV } else { IBV_WR_SEND };
         self.raw.imm_data_invalidated_rkey_union.invalidated_rkey = invalidate.unwrap_or(0);
-        self.flag(ibv_send_flags::IBV_SEND_SOLICITED, solicited)
+        self
     }
 
     /// Makes it a datagram.

@@ -105,7 +105,7 @@ fn deviations(is_iwarp: bool, driver: Driver) -> String {
         names.extend(["private-data-56", "private-data-padded", "zero-based-aligned"]);
     }
     if driver == Driver::SoftRoce {
-        names.extend(["short-recv-status", "srq-ep-pz", "srq-buffer-loss"]);
+        names.extend(["short-recv-status", "srq-ep-pz", "srq-buffer-loss", "window-range-unchecked"]);
     }
     names.join(",")
 }

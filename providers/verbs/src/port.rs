@@ -151,12 +151,19 @@ impl Port {
             port.pkey_index = port.context.pkey_index(number, pkey).unwrap_or(0);
         }
         // An address has an entry for each version of RoCE. rdma_cm prefers the later, and so do we.
-        let entries = (0..=u8::MAX).take(port.state.gid_tbl_len as usize);
-        let entries = entries.filter_map(|index| Some((index, port.context.gid(number, index)?)));
-        let best = entries.filter(|(_, (entry, _))| *entry == gid).max_by_key(|&(_, (_, kind))| kind);
+        let mut best = None;
+        for index in (0..=u8::MAX).take(port.state.gid_tbl_len as usize) {
+            let Some((_, kind)) = port.context.gid(number, index).filter(|(entry, _)| *entry == gid) else {
+                continue;
+            };
+            best = Some(index);
+            if kind != IBV_GID_TYPE_ROCE_V1 {
+                break;
+            }
+        }
         let missing =
             || Unavailable(format!("port {number} of {} has no GID for {address}", port.device_name));
-        (port.gid_index, port.gid) = (best.ok_or_else(missing)?.0, gid);
+        (port.gid_index, port.gid) = (best.ok_or_else(missing)?, gid);
         Ok(port)
     }
 

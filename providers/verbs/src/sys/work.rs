@@ -152,12 +152,15 @@ impl WorkCompletion {
     /// The length of a successful Recv, and what consumed it.
     #[inline(always)]
     pub fn arrival(&self) -> (u32, Arrival) {
-        let (immediate, invalidate) = (ibv_wc_flags::IBV_WC_WITH_IMM.0, ibv_wc_flags::IBV_WC_WITH_INV.0);
+        // Soft-RoCE passes on the kernel's flag for an invalidation, whose bit means nothing else on a connection.
+        const KERNEL_WITH_INV: u32 = 1 << 2;
+        let immediate = ibv_wc_flags::IBV_WC_WITH_IMM.0;
+        let invalidate = ibv_wc_flags::IBV_WC_WITH_INV.0 | KERNEL_WITH_INV;
         // SAFETY: both members are `u32`, and it is read only when a flag says that it was set.
         let value = || unsafe { self.0.imm_data_invalidated_rkey_union.imm_data };
         let arrival = match self.0.wc_flags & (immediate | invalidate) {
             0 => Arrival::Send,
-            flags if flags == invalidate => Arrival::Invalidate(value()),
+            flags if flags & immediate == 0 => Arrival::Invalidate(value()),
             _ if self.0.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM => {
                 Arrival::WriteImmediate(value())
             }

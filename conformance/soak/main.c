@@ -1,0 +1,39 @@
+/* dat-soak IA SCENARIO SIZE [SEED]: long, seeded runs against any provider, through the C ABI. */
+#include "soak.h"
+
+const char *ia_name;
+uint64_t seed = 1;
+
+static const struct {
+    const char *name;
+    void (*run)(long size);
+} scenarios[] = {
+    {"integrity", integrity},
+    {"copy-refused", copy_refused},
+    {"kills", kills},
+    {"revocation", revocation},
+    {"races", races},
+    {"leaks", leaks},
+    {"descriptors", descriptors},
+    {"scale", scale},
+};
+
+enum { COUNT = sizeof scenarios / sizeof *scenarios };
+
+int main(int argc, char **argv) {
+    long size = argc == 4 || argc == 5 ? strtol(argv[3], NULL, 10) : 0;
+    for (int i = 0; size > 0 && i < COUNT; i++) {
+        if (strcmp(argv[2], scenarios[i].name) == 0) {
+            ia_name = argv[1];
+            seed = argc == 5 ? strtoull(argv[4], NULL, 10) : seed;
+            setvbuf(stdout, NULL, _IOLBF, 0);
+            scenarios[i].run(size);
+            return 0;
+        }
+    }
+    fprintf(stderr, "usage: dat-soak IA SCENARIO SIZE [SEED]\nscenarios:");
+    for (int i = 0; i < COUNT; i++)
+        fprintf(stderr, " %s", scenarios[i].name);
+    fprintf(stderr, "\n");
+    return 2;
+}

@@ -1,0 +1,97 @@
+/* Frees an LMR, or rebinds an RMR, under a peer that is writing to it as fast as it can, and that
+ * in half of the rounds is stopped in mid-stream. Once that has finished, the memory must not
+ * change. */
+#include "soak.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+enum { DEPTH = 4, SIZE = 1 << 20, INK = 0xaa, POISON = 0x55 };
+
+static _Noreturn void writer(struct side *server, long rounds) {
+    struct side side;
+    uint64_t random = seed;
+    open_side(&side);
+    struct region ink = new_region(&side, SIZE), note = new_region(&side, sizeof(DAT_RMR_TRIPLET));
+    memset(ink.bytes, INK, SIZE);
+    for (long round = 0; round < rounds; round++) {
+        DAT_EP_HANDLE ep = new_ep(&side, side.evd, DEPTH);
+        DAT_RMR_TRIPLET target;
+        MUST(dat_ep_post_recv(ep, 1, &note.local, cookie(0), 0));
+        connect_to(ep, side.evd, server);
+        expect(side.evd, DAT_DTO_COMPLETION_EVENT);
+        memcpy(&target, note.bytes, sizeof target);
+        ink.local.segment_length = SIZE >> next_random(&random) % 18;
+        double deadline = seconds() + PATIENCE_US / 1e6;
+        do {
+            CHECK(seconds() < deadline);
+            MUST(dat_ep_post_rdma_write(ep, 1, &ink.local, cookie(0), &target, 0));
+        } while (next_event(side.evd).event_number == DAT_DTO_COMPLETION_EVENT);
+        MUST(dat_ep_free(ep));
+        for (DAT_EVENT event; dat_evd_dequeue(side.evd, &event) == DAT_SUCCESS;)
+            continue;
+    }
+    _exit(0);
+}
+
+static DAT_RMR_CONTEXT bind_all(const struct side *side, DAT_RMR_HANDLE rmr,
+                                const struct region *region, DAT_EP_HANDLE ep) {
+    DAT_RMR_CONTEXT context;
+    MUST(dat_rmr_bind(rmr, region->lmr, &region->local, DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
+                      DAT_VA_TYPE_VA, ep, cookie(0), 0, &context));
+    CHECK(expect(side->evd, DAT_RMR_BIND_COMPLETION_EVENT)
+              .event_data.rmr_completion_event_data.status == DAT_DTO_SUCCESS);
+    return context;
+}
+
+void revocation(long rounds) {
+    struct side side;
+    uint64_t random = ~seed;
+    open_side(&side);
+    listen_on(&side);
+    pid_t child = spawn();
+    if (child == 0)
+        writer(&side, rounds);
+    struct region note = new_region(&side, sizeof(DAT_RMR_TRIPLET));
+    for (long round = 0; round < rounds; round++) {
+        struct region target = new_region(&side, SIZE);
+        DAT_EP_HANDLE ep = new_ep(&side, side.evd, DEPTH);
+        DAT_RMR_HANDLE rmr = NULL;
+        bool stop = round % 2;
+        int status;
+        accept_on(&side, ep, side.evd, target.remote);
+        if (round % 4 >= 2) {
+            MUST(dat_rmr_create(side.pz, &rmr));
+            target.remote.rmr_context = bind_all(&side, rmr, &target, ep);
+        }
+        memcpy(note.bytes, &target.remote, sizeof target.remote);
+        MUST(dat_ep_post_send(ep, 1, &note.local, cookie(0), 0));
+        expect(side.evd, DAT_DTO_COMPLETION_EVENT);
+        for (double deadline = seconds() + PATIENCE_US / 1e6;
+             *(volatile unsigned char *)target.bytes != INK; usleep(50))
+            CHECK(seconds() < deadline);
+        usleep(next_random(&random) % 500);
+        if (stop)
+            CHECK(kill(child, SIGSTOP) == 0 && waitpid(child, &status, WUNTRACED) == child);
+
+        if (rmr)
+            bind_all(&side, rmr, &target, ep);
+        else
+            MUST(dat_lmr_free(target.lmr));
+        memset(target.bytes, POISON, SIZE);
+
+        CHECK(!stop || kill(child, SIGCONT) == 0);
+        DAT_EVENT_NUMBER end = next_event(side.evd).event_number;
+        CHECK(end == DAT_CONNECTION_EVENT_BROKEN || end == DAT_CONNECTION_EVENT_DISCONNECTED);
+        CHECK(memchr(target.bytes, INK, SIZE) == NULL);
+        MUST(dat_ep_free(ep));
+        if (rmr) {
+            MUST(dat_rmr_free(rmr));
+            MUST(dat_lmr_free(target.lmr));
+        }
+        free(target.bytes);
+    }
+    expect_success(child);
+    close_side(&side);
+    printf("%ld keys revoked under a writer, and no late write\n", rounds);
+}

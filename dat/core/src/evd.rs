@@ -64,9 +64,8 @@ pub(crate) struct Evd {
     overflowed: bool,
     /// Endpoints, service points and IAs that feed it.
     pub users: u32,
-    /// How many of those are completion streams, which all have `mode`.
-    pub streams: u32,
-    pub mode: Mode,
+    /// How many of those are completion streams, by their [`Mode`].
+    pub streams: [u32; 3],
     pub counters: [u64; DCNT_EVD_ALL_COUNTERS as usize],
 }
 
@@ -94,8 +93,7 @@ impl Evd {
             waiter: None,
             overflowed: false,
             users: 0,
-            streams: 0,
-            mode: Mode::Threshold,
+            streams: [0; 3],
             counters: Default::default(),
         }
     }
@@ -103,6 +101,13 @@ impl Evd {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.queue.len() >= self.qlen as usize
+    }
+
+    /// The mode of its pickiest stream.
+    fn mode(&self) -> Mode {
+        let picky =
+            [Mode::Solicited, Mode::Unsignalled].into_iter().find(|&mode| self.streams[mode as usize] > 0);
+        picky.unwrap_or(Mode::Threshold)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -292,7 +297,7 @@ impl<T: Transport> Device<T> {
         let evd = self.host.evds.get(evd)?;
         let state = if evd.enabled { DAT_EVD_STATE_ENABLED } else { DAT_EVD_STATE_DISABLED }
             | if evd.waitable { DAT_EVD_STATE_WAITABLE } else { DAT_EVD_STATE_UNWAITABLE }
-            | match evd.mode {
+            | match evd.mode() {
                 Mode::Threshold => DAT_EVD_STATE_CONFIG_THRESHOLD,
                 Mode::Unsignalled => DAT_EVD_STATE_CONFIG_NOTIFY,
                 Mode::Solicited => DAT_EVD_STATE_CONFIG_SOLICITED,
@@ -373,11 +378,11 @@ impl<T: Transport> Device<T> {
         let evd = self.host.evds.get_mut(evd)?;
         // EVD-7, EVD-15, EVD-18, EVD-6.
         require(threshold >= 1 && threshold as u32 <= evd.qlen, Error::InvalidParameter(3))?;
-        let subtype = match evd.mode {
+        let subtype = match evd.mode() {
             Mode::Solicited => DAT_INVALID_STATE_EVD_CONFIG_SOLICITED,
             _ => DAT_INVALID_STATE_EVD_CONFIG_NOTIFY,
         };
-        require(threshold == 1 || evd.mode == Mode::Threshold, Error::InvalidState(subtype))?;
+        require(threshold == 1 || evd.mode() == Mode::Threshold, Error::InvalidState(subtype))?;
         require(evd.waitable, UNWAITABLE)?;
         require(evd.waiter.is_none(), WAITER)?;
         let released = evd.queue.len() >= threshold as usize;

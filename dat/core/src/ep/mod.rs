@@ -180,10 +180,20 @@ fn soft_mark(attr: &EpAttr) -> u32 {
     if attr.srq_soft_hw > 0 { attr.srq_soft_hw as u32 } else { NO_MARK }
 }
 
+fn streams_of(links: &EpLinks, limits: &Limits) -> [(Handle, Mode); 2] {
+    [(links.recv_evd, limits.recv_mode), (links.request_evd, limits.request_mode)]
+}
+
 impl Host {
     /// Checks an endpoint's objects against each other and its attributes, and returns what it will enforce.
-    /// `own` are the links that it already has.
-    fn check_links(&self, links: &EpLinks, attr: &EpAttr, own: &EpLinks, argument: u32) -> Result<Limits> {
+    /// `replaced` is the endpoint as it is now, if it exists.
+    fn check_links(
+        &self,
+        links: &EpLinks,
+        attr: &EpAttr,
+        replaced: Option<&Ep>,
+        argument: u32,
+    ) -> Result<Limits> {
         let device = self.memory.capabilities();
         let streams = [
             (links.recv_evd, DAT_INVALID_HANDLE_EVD_RECV),
@@ -202,19 +212,20 @@ impl Host {
         }
         let limits = attr.limits(device, links.srq != Handle::NULL, argument)?;
 
-        // EVD-16.
-        let conflict = Error::InvalidParameter(argument);
-        let shared = links.recv_evd == links.request_evd && links.recv_evd != Handle::NULL;
-        require(!shared || limits.recv_mode == limits.request_mode, conflict)?;
-        for (handle, mode) in [(links.recv_evd, limits.recv_mode), (links.request_evd, limits.request_mode)] {
-            let Ok(evd) = self.evds.get(handle) else { continue };
-            let others =
-                evd.streams - u32::from(own.recv_evd == handle) - u32::from(own.request_evd == handle);
+        // EVD-16, for solicited waits only: Intel MPI puts an unsignalled stream and a plain one on one EVD.
+        let new = streams_of(links, &limits);
+        for evd in new.iter().filter_map(|(evd, _)| self.evds.get(*evd).ok()) {
+            let mut streams = evd.streams;
+            let here = |(handle, mode): (Handle, Mode)| (handle == evd.handle).then_some(mode as usize);
+            new.into_iter().filter_map(here).for_each(|mode| streams[mode] += 1);
+            let old = replaced.iter().flat_map(|ep| streams_of(&ep.links, &ep.limits));
+            old.filter_map(here).for_each(|mode| streams[mode] -= 1);
+            let solicited = streams[Mode::Solicited as usize];
             let mixed =
                 evd.flags & !(DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG | DAT_IB_EVD_EXTENSION_FLAG) != 0;
-            if (others > 0 && evd.mode != mode) || (mixed && mode != Mode::Threshold) {
-                log::error!("the EP's completion mode {mode:?} conflicts with the other streams of its EVD");
-                return Err(conflict);
+            if solicited > 0 && (mixed || solicited != streams.iter().sum()) {
+                log::error!("an EVD for solicited waits can carry no other kind of event");
+                return Err(Error::InvalidParameter(argument));
             }
         }
         Ok(limits)
@@ -223,9 +234,10 @@ impl Host {
     /// Makes the endpoint a user of its EVDs and SRQ.
     fn attach(&mut self, qp: Qp) {
         let Ep { links, limits, .. } = self.eps[qp];
-        for (evd, mode) in [(links.recv_evd, limits.recv_mode), (links.request_evd, limits.request_mode)] {
+        for (evd, mode) in streams_of(&links, &limits) {
             if let Ok(evd) = self.evds.get_mut(evd) {
-                (evd.users, evd.streams, evd.mode) = (evd.users + 1, evd.streams + 1, mode);
+                evd.users += 1;
+                evd.streams[mode as usize] += 1;
             }
         }
         self.hold(links.connect_evd);
@@ -234,13 +246,11 @@ impl Host {
         }
     }
 
-    fn detach(&mut self, links: EpLinks) {
-        for evd in [links.recv_evd, links.request_evd] {
+    fn detach(&mut self, links: EpLinks, limits: &Limits) {
+        for (evd, mode) in streams_of(&links, limits) {
             if let Ok(evd) = self.evds.get_mut(evd) {
-                (evd.users, evd.streams) = (evd.users - 1, evd.streams - 1);
-                if evd.streams == 0 {
-                    evd.mode = Mode::Threshold;
-                }
+                evd.users -= 1;
+                evd.streams[mode as usize] -= 1;
             }
         }
         self.release(links.connect_evd);
@@ -255,7 +265,7 @@ impl Host {
         let mut create = |zone| {
             let given = attr.is_some();
             let attr = attr.unwrap_or_else(|| EpAttr::defaults(memory.capabilities()));
-            let limits = self.check_links(&links, &attr, &EpLinks::default(), argument)?;
+            let limits = self.check_links(&links, &attr, None, argument)?;
             // SRQ-2.
             require(given || links.srq == Handle::NULL, Error::InvalidParameter(argument))?;
             self.eps.insert(|handle| Ep {
@@ -294,7 +304,7 @@ impl Host {
     /// Removes an endpoint that the transport does not know.
     pub(crate) fn remove_ep(&mut self, qp: Qp) {
         let ep = self.eps.remove(qp);
-        self.detach(ep.links);
+        self.detach(ep.links, &ep.limits);
         self.memory.release_pz(ep.links.pz);
         self.count(DCNT_IA_EP_FREE);
     }

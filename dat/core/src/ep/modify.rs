@@ -82,9 +82,9 @@ impl<T: Transport> Device<T> {
             _ => 0,
         };
         require(allowed == mask, ep.state.refusal())?;
-        let old = ep.links;
+        let (old, old_limits) = (ep.links, ep.limits);
         let EpChange { links, attr } = change.apply(mask, EpChange { links: old, attr: ep.attr });
-        let limits = host.check_links(&links, &attr, &old, 3)?;
+        let limits = host.check_links(&links, &attr, Some(ep), 3)?;
         // EP-41, and what is posted must still fit.
         require(!ep.has_had_recvs || limits.recv_mode == ep.limits.recv_mode, ep.state.refusal())?;
         let fits = |recv: &super::Recv| recv.buffer.segments().len() <= limits.recv_segments as usize;
@@ -97,7 +97,7 @@ impl<T: Transport> Device<T> {
         host.memory.release_pz(old.pz);
         let kept =
             mask & DAT_EP_FIELD_CONNECT_EVD_HANDLE == 0 && matches!(old.connect_evd, EvdRef::Foreign(_));
-        host.detach(if kept { EpLinks { connect_evd: EvdRef::None, ..old } } else { old });
+        host.detach(if kept { EpLinks { connect_evd: EvdRef::None, ..old } } else { old }, &old_limits);
         let ep = &mut host.eps[handle.index];
         (ep.links, ep.attr, ep.limits, ep.zone) = (links, attr, limits, zone);
         if mask & DAT_EP_FIELD_EP_ATTR_SRQ_SOFT_HW != 0 {

@@ -137,7 +137,10 @@ impl Shm {
         };
         let (shared, fd) = Mapping::create(c"rudapl-connection", Mode::Write)?;
         match socket.send(&message, &[self.bell_fd.as_fd(), cx.common.keys.fd(), fd.as_fd()]) {
-            Ok(()) if matches!(stage, Stage::Requested) => *stage = Stage::Accepted(setup, shared),
+            Ok(()) if matches!(stage, Stage::Requested) => {
+                *stage = Stage::Accepted(setup, shared);
+                self.unconfirmed.insert(conn);
+            }
             Err(error) if !matches!(error.raw_os_error(), Some(libc::EPIPE | libc::ECONNRESET)) => {
                 return Err(error);
             }
@@ -158,6 +161,7 @@ impl Shm {
             Received::Message(message, fds) => Some((message, fds)),
             Received::End => None,
         };
+        self.unconfirmed.remove(&conn);
         let kind = message.as_ref().map(|(message, _)| message.kind);
         let is_listening = |id, port| self.listeners.get(&id).is_some_and(|listener| listener.port == port);
         let (setup, joined) = match (std::mem::replace(stage, Stage::Over), kind.zip(message)) {

@@ -15,7 +15,7 @@ mod record;
 mod ring;
 mod send;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Weak;
@@ -47,6 +47,8 @@ pub struct Shm {
     bell_fd: Fd,
     listeners: HashMap<ListenerId, Listener>,
     resting: Vec<(Instant, ListenerId)>,
+    /// Accepted connections whose confirmation has not been read.
+    unconfirmed: BTreeSet<Conn>,
     peers: HashMap<(u32, u64), Weak<Peer>>,
     probe: Box<u64>,
 }
@@ -83,6 +85,7 @@ impl Shm {
             bell_fd,
             listeners: HashMap::new(),
             resting: Vec::new(),
+            unconfirmed: BTreeSet::new(),
             peers: HashMap::new(),
             probe: Box::new(crate::random()),
         })
@@ -101,7 +104,7 @@ impl Shm {
     fn answer_bell(&mut self, cx: &mut Cx<'_>) {
         for conn in self.bell.take(self.entries.capacity()).collect::<SmallVec<[_; 16]>>() {
             // The requester's first message can be here before its confirmation has been read.
-            if let Some(Entry::Pending(_, Stage::Accepted(..))) = self.entries.get(conn as usize) {
+            if self.unconfirmed.contains(&conn) {
                 self.shake(cx, conn);
             }
             self.heat(conn);
@@ -110,6 +113,7 @@ impl Shm {
 
     fn remove(&mut self, common: &Common, conn: Conn) {
         let Some(entry) = self.entries.try_remove(conn as usize) else { return };
+        self.unconfirmed.remove(&conn);
         common.reactor.remove(entry.socket());
         entry.socket().hang_up();
         if matches!(entry, Entry::Live(channel) if channel.is_hot) {
@@ -154,6 +158,8 @@ impl Link for Shm {
     fn close(&mut self, cx: &mut Cx<'_>, conn: Conn, how: Close) {
         if let Some(channel) = channel(&mut self.entries, conn) {
             channel.close(cx, how);
+            // Programs count on hearing of a peer's connects before the disconnects that it made after them.
+            self.unconfirmed.clone().into_iter().for_each(|conn| self.shake(cx, conn));
         }
         self.remove(cx.common, conn);
     }

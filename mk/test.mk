@@ -24,7 +24,7 @@ SAMPLE_JOBS := $(call on,shm,$(STOCK)+suite) \
 	$(call on,veth $(SWAPPED) $(MIXED),$(SAMPLE))
 
 TEST_PIECES := test-cargo test-shm test-tcp test-veth test-verbs test-registries test-mixed test-siw \
-	test-srq test-suite test-apps test-dist
+	test-srq test-suite test-soak test-apps test-dist
 
 .PHONY: rig test test-full test-sample test-reference test-harness $(TEST_PIECES)
 
@@ -33,7 +33,7 @@ rig: all
 
 # One after another even under -j: they would take each other's cores.
 test: ## cargo's tests, and a sample of the rest in one boot of the guest
-	@$(MAKE) --no-print-directory -j1 PROFILE=$(PROFILE) test-cargo test-harness test-sample
+	@$(MAKE) --no-print-directory -j1 PROFILE=$(PROFILE) test-cargo test-harness test-soak test-sample
 
 test-full: ## every test below, on the release build
 	@$(MAKE) --no-print-directory -j1 -k PROFILE=$(PROFILE) test-harness $(TEST_PIECES) test-bench

@@ -44,6 +44,13 @@ impl Soft {
         }
         if let (Err(DialError::NoListener), Some(tcp)) = (&outcome, &mut self.tcp) {
             outcome = tcp.dial(cx, setup, to, data).map(|conn| (Part::Tcp, conn));
+            // A local peer may have started to listen, on both links, between the two attempts.
+            if let (Ok((_, spare)), Some(shm)) = (&outcome, &mut self.shm)
+                && let Ok(conn) = shm.dial(cx, setup, to, data)
+            {
+                tcp.close(cx, *spare, Close::Abort);
+                outcome = Ok((Part::Shm, conn));
+            }
         }
         match outcome {
             Ok(route) => self.routes.set(qp, Some(route)),
@@ -66,6 +73,8 @@ impl Soft {
             log::info!("nobody listens at {}", dial.to);
             return cx.ended(qp, Ending::Refused);
         }
+        // The host is there, so a timeout in the meantime is not UNREACHABLE.
+        cx.reached(qp, 0);
         cx.host.rearm();
         self.redials.push_back((now + PAUSE, qp));
     }

@@ -82,8 +82,14 @@ impl Dial {
         self.sent = false;
         let socket =
             Socket::bound((shared.address, 0).into(), shared.settings.timeout).map_err(DialError::System)?;
-        // To this host the connection is made at once, so the Request can go at once too.
-        let started = self.socket.insert(socket).connect(self.peer).and_then(|()| self.send(shared, cx));
+        let socket = self.socket.insert(socket);
+        // A connection within this host is made at once, so the Request could go at once too. It waits if the
+        // adapter may yet change its mind for shared memory.
+        let started = socket.connect(self.peer);
+        let started = match cx.common.config.shm {
+            true => started.and_then(|()| shared.poller.watch(socket, self.token, EventFlags::OUT)),
+            false => started.and_then(|()| self.send(shared, cx)),
+        };
         started.map_err(|error| self.classify(shared, error))
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rudapl_abi::*;
 
-use crate::consumer::{Ia, MOMENT, reject};
+use crate::consumer::{Ia, MOMENT, pattern, reject};
 use crate::isolated::isolated;
 use crate::peer::*;
 
@@ -114,6 +114,18 @@ fn a_disconnect_does_not_overtake_confirmations_sent_before_it() {
             (0..100).for_each(|_| _ = ia.expect(number));
         }
     }
+}
+
+// CR-8.
+#[test]
+fn a_foreign_peer_may_send_all_the_private_data_that_mpa_allows() {
+    let (ia, data) = (Ia::open("tcp"), pattern(512, 0));
+    let mut peer = Peer::dial(ia.listen());
+    peer.greet(REQUEST, 0, 1, &data);
+    assert_eq!(ia.call().1, data);
+    let (mut peer, _) = called(&ia);
+    peer.greet(REPLY, 0, 1, &data);
+    assert_eq!(ia.expect(DAT_CONNECTION_EVENT_ESTABLISHED), data);
 }
 
 #[test]

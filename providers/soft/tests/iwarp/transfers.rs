@@ -3,6 +3,7 @@
 use rudapl_abi::*;
 
 use crate::consumer::{Ep, Ia, Memory, cookie, pair, pattern, post_shared};
+use crate::isolated::{isolated, run};
 
 /// Around each size at which the link does something else.
 const SIZES: [usize; 17] = [
@@ -121,6 +122,20 @@ fn a_completed_send_outlives_its_senders_adapter() {
     drop(client);
     assert!(server.recvs.done() == 3 << 20 && sink.bytes() == source.bytes());
     server.expect(DAT_CONNECTION_EVENT_DISCONNECTED);
+}
+
+#[test]
+fn an_adapter_with_both_links_calls_a_local_peer_by_tcp_only_if_it_must() {
+    isolated(|| {
+        let connections = || run("ss", &["-Htn", "state", "established"]).lines().count() / 2;
+        let _shared = pair("both", "both");
+        assert_eq!(connections(), 0);
+        let ((client, ep), (server, _)) = pair("both", "tcp");
+        assert_eq!(connections(), 1);
+        let sink = server.memory(4);
+        ep.write(&[client.holding(b"data")], sink);
+        sink.await_last_byte();
+    });
 }
 
 // SRQ-3, SRQ-4, SRQ-19.

@@ -174,7 +174,7 @@ impl Stream {
     fn check_delivery(&mut self, shared: &mut Shared, cx: &mut Cx<'_>) {
         let timeout = shared.settings.timeout;
         match self.socket.delivery() {
-            Delivery::Done => self.tx.watched = false,
+            Delivery::Done => self.tx.rest(),
             Delivery::Silent(time) if time >= timeout * 4 / 5 => {
                 self.lost(cx, format_args!("its host has not answered for {time:.1?}"));
             }

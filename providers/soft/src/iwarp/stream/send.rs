@@ -56,7 +56,7 @@ pub struct Sender {
     pub atomic_response_msn: u32,
 
     /// An [`Alarm::Watchdog`] is set.
-    pub watched: bool,
+    watched: bool,
     /// An [`Alarm::Confirm`] is set.
     confirming: bool,
     /// The stream is in the link's list of those to flush.
@@ -80,6 +80,13 @@ impl Sender {
             patience: (setup.max_requests / 4).into(),
             ..Self::default()
         }
+    }
+
+    /// All that was sent has arrived. The connection may be idle from now on, so it gives back its memory.
+    pub fn rest(&mut self) {
+        self.watched = false;
+        self.questions.shrink_to(4);
+        self.owed.shrink_to(4);
     }
 
     pub fn is_blocked(&self) -> bool {

@@ -1,0 +1,36 @@
+# The examples, and the tests of the command and of the crate as a user meets them.
+
+EXAMPLES := $(BUILD)/examples/hello $(BUILD)/examples/srq
+CLI_TESTS = RUDAPL_BUILD=$(abspath $(BUILD)) python3 -m unittest discover -s dat/cli/tests
+
+.PHONY: examples test-examples test-crate test-cli test-cli-verbs
+
+examples: $(EXAMPLES) ## build the C examples into build/examples
+
+$(BUILD)/examples/hello: examples/hello.c
+$(BUILD)/examples/srq: $(wildcard examples/srq/*.[ch])
+
+# With pkg-config, as the manual says. xargs undoes its quoting.
+$(EXAMPLES): $(HEADERS) | all
+	@$(NEED) pkg-config
+	@mkdir -p $(@D)
+	PKG_CONFIG_PATH=$(abspath $(BUILD))/lib/pkgconfig pkg-config --cflags --libs dat2 | \
+		xargs $(CC) $(CFLAGS) $(C_WARNINGS) -o $@ $(filter %.c,$^)
+
+test-examples: $(EXAMPLES) ## the examples in C and in Rust, on shared memory and TCP
+	examples/check $(BUILD) rudapl-shm rudapl-tcp
+	$(CARGO) run -q --profile quick -p rudapl --example hello | grep -x 'Hello, RDMA!'
+	$(CARGO) run -q --profile quick -p rudapl --example counter | grep '^400 different .* at 400\.$$'
+
+test-crate: ## a new project depends on the crate by git URL
+	@$(NEED) gcc libc6-dev git
+	dat/api/tests/new-project
+
+test-cli: all ## the rudapl command, and doctor in broken set-ups
+	@$(NEED) python3 iproute2
+	$(CLI_TESTS)
+
+test-cli-verbs: $(EXAMPLES) ## the command and the C examples on verbs, in the guest
+	@$(NEED) python3 iproute2 libdapl2
+	conformance/guest/run sh -ec '$(CLI_TESTS) -p "guest_*.py"; \
+		RUDAPL_IFACE=d0 examples/check $(BUILD) rudapl-verbs'

@@ -42,6 +42,16 @@ impl Ia {
     /// ```
     pub fn open(name: &str) -> Result<Self> {
         let c_name = CString::new(name).map_err(|_| Error::Argument("an IA name cannot hold NUL"))?;
+        #[cfg(feature = "soft")]
+        // SAFETY: these are the provider's entry points. Linking them again changes nothing.
+        unsafe {
+            use rudapl_soft::{dat_provider_fini, rudapl_provider_init};
+            rudapl_registry::link_provider(
+                rudapl_registry::SOFT_LIBRARY,
+                rudapl_provider_init,
+                dat_provider_fini,
+            );
+        }
         let (mut ia, mut async_evd) = (DAT_HANDLE_NULL, DAT_HANDLE_NULL);
         // SAFETY: the name ends in NUL, and the outputs are writable.
         let mut open = |thread_safe| unsafe {
@@ -81,7 +91,7 @@ impl Ia {
         &self.attributes
     }
 
-    /// The address that peers connect to. Every IA of rudapl's has one.
+    /// The address that peers connect to. It fails unless that is an IPv4 address.
     pub fn address(&self) -> Result<Ipv4Addr> {
         self.attributes.address.ok_or(Error::of("dat_ia_query", DAT_INVALID_ADDRESS))
     }

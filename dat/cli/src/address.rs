@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 
 use anyhow::Context;
 
-/// The first IPv4 address of `host`. An IA has no other kind.
+/// The first IPv4 address of `host`.
 pub fn resolve(host: &str) -> anyhow::Result<Ipv4Addr> {
     (host, 0)
         .to_socket_addrs()?

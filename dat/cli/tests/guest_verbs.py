@@ -1,0 +1,77 @@
+"""The command on real verbs. These take the guest's interface down, so they run only there."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from command import PATIENCE, RUDAPL, VERBS, Case, line
+
+STATE = Path("/sys/class/infiniband/rxe0/ports/1/state")
+
+
+def setUpModule() -> None:
+    if not Path("/run/job/command").exists():
+        raise RuntimeError("run these with `make test-cli-verbs`")
+
+
+@contextlib.contextmanager
+def port_down() -> Iterator[None]:
+    def switch(link: str, state: str) -> None:
+        subprocess.run(["ip", "link", "set", "d0", link], check=True)
+        deadline = time.monotonic() + PATIENCE
+        while state not in STATE.read_text() and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+    switch("down", "DOWN")
+    try:
+        yield
+    finally:
+        switch("up", "ACTIVE")
+
+
+class Verbs(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.env["RUDAPL_IFACE"] = "d0"
+        self.conf.write_text(line("mine", VERBS, "d0 0"))
+
+    def test_conf_puts_the_device_first_and_satisfies_doctor(self) -> None:
+        self.conf.write_text(self.rudapl("conf"))
+        said = self.rudapl("doctor")
+        self.assertIn("port 1 of rxe0 is ACTIVE, Ethernet, d0 = 192.0.2.1", said)
+        self.assertIn("usable: ofa-v2-d0 (line 2), ofa-v2-rxe0-1 (line 3), rudapl-soft", said)
+
+    def test_port_that_is_down(self) -> None:
+        with port_down():
+            names = ["mine", "rudapl-verbs"]
+            self.assert_diagnosis("port-down", "port 1 of rxe0 is DOWN", "ip link set d0 up", names)
+
+    def test_wrong_interface_name(self) -> None:
+        for parameters, cause in [
+            ("ib0 0", "no interface or device named ib0"),
+            ("lo 0", "lo has no RDMA device"),
+            ("rxe0 2", "rxe0 has no port 2"),
+        ]:
+            self.conf.write_text(line("mine", VERBS, parameters))
+            self.assert_diagnosis("wrong-interface", cause, r"\(here: d0\)", ["mine"])
+
+    def test_too_little_locked_memory(self) -> None:
+        unprivileged = ["setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"]
+        self.command = ["prlimit", "--memlock=65536", *unprivileged, RUDAPL]
+        self.assert_diagnosis("locked-memory", "limited to 64 KiB", "limits.conf", ["mine"])
+        said = self.rudapl("bench", "--local", "--ia=mine", "-s1M", status=1)
+        self.assertIn("cannot register", said)
+
+    def test_ping_and_bench(self) -> None:
+        self.assert_pings("mine")
+        self.assert_benches("mine")
+
+    def test_the_crate_drives_a_provider_that_is_not_thread_safe(self) -> None:
+        self.conf.write_text(line("theirs", "libdaplofa.so.2", "d0 0"))
+        [ia] = self.json("info", "theirs")["ias"]
+        self.assertEqual(ia["served_by"], "libdaplofa.so.2")
+        self.assert_pings("theirs")

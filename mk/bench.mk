@@ -2,11 +2,16 @@
 
 BENCH = PYTHONPATH=conformance python3 -m bench --build $(BUILD)
 
-.PHONY: bench bench-rig test-bench
+.PHONY: bench bench-verbs bench-rig test-bench
 
 $(BUILD)/bench/probe: conformance/bench/probe.c
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) -O3 $(C_WARNINGS) -o $@ $<
+
+# With no run path, so that it can load either registry.
+$(BUILD)/bench/rounds: conformance/bench/rounds.c | all
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(C_WARNINGS) -I$(BUILD)/include -o $@ $< -L$(BUILD)/lib -ldat2
 
 bench-rig:
 	@$(NEED) ucx-utils libfabric-bin iproute2 python3
@@ -14,6 +19,10 @@ bench-rig:
 
 bench: bench-rig ## measure beside UCX and libfabric; ROWS=shm-latency picks rows
 	@$(BENCH) $(BENCH_FLAGS) $(ROWS)
+
+bench-verbs: $(BUILD)/bench/rounds ## count the instructions of a round on verbs, beside OpenFabrics DAPL
+	@$(NEED) valgrind libdapl2
+	@$(if $(DEVICE),,conformance/guest/run) conformance/bench/instructions $(BUILD) $(or $(DEVICE),d0)
 
 test-bench: bench-rig ## every row of the benchmark runs, too briefly to mean anything
 	$(BENCH) --pairs 1 --scale 0.0001 $(ROWS)

@@ -16,7 +16,7 @@ KIB, MIB = 1 << 10, 1 << 20
 
 @dataclass(frozen=True)
 class Peer:
-    """One comparison. `goal` bounds ours / theirs; with no `measure` it bounds our figure itself."""
+    """One comparison. `goal` bounds ours / theirs, or with no `measure` our figure itself."""
 
     name: str
     measure: Measure | None

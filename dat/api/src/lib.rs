@@ -75,3 +75,8 @@ pub use ia::Ia;
 pub use pz::Pz;
 pub use srq::{Srq, SrqId, SrqStatus, SrqUsage};
 pub use window::{ReadWindow, RemoteMemory, WriteWindow};
+
+/// The manual's code is compiled with the doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

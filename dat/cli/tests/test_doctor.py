@@ -27,7 +27,9 @@ class Doctor(Case):
     def test_no_device(self) -> None:
         self.assert_diagnosis("no-device", "has no RDMA device", "driver", ["rudapl-verbs"])
         self.conf.write_text(line("a", VERBS, "ib0 0") + line("b", "libdaplofa.so.2", "ib1 0"))
-        self.assert_diagnosis("no-device", r"a \(line 1\), b \(line 2\): .* no RDMA device", "driver")
+        self.assert_diagnosis(
+            "no-device", r"a \(line 1\), b \(line 2\): .* no RDMA device", "driver"
+        )
 
     def test_missing_library(self) -> None:
         self.conf.write_text(self.good + line("bad", "libabsent.so.2", "lo 0"))
@@ -37,7 +39,7 @@ class Doctor(Case):
 
     def test_missing_library_of_our_own(self) -> None:
         (self.folder / "bin").mkdir()
-        self.command = [shutil.copy(RUDAPL, self.folder / "bin")]
+        self.command = [shutil.copy(RUDAPL, f"{self.folder}/bin")]
         self.assert_diagnosis("missing-library", "libdat2.so.2 is missing", "", ["rudapl-shm"])
         (self.folder / "lib").mkdir()
         shutil.copy(BUILD / "lib/libdat2.so.2", self.folder / "lib")
@@ -46,7 +48,9 @@ class Doctor(Case):
 
     def test_bad_line(self) -> None:
         self.conf.write_text(self.good + line("bad", SOFT, "lo 0").replace('" ""', ""))
-        self.assert_diagnosis("bad-line", "dat.conf:2: a double quote is not closed", "correct", ["good"])
+        self.assert_diagnosis(
+            "bad-line", "dat.conf:2: a double quote is not closed", "correct", ["good"]
+        )
 
     def test_unreadable_file(self) -> None:
         self.conf.unlink()
@@ -54,7 +58,9 @@ class Doctor(Case):
 
     def test_wrong_interface_name(self) -> None:
         self.conf.write_text(line("bad", SOFT, "nosuch0 0"))
-        self.assert_diagnosis("wrong-interface", "no interface named nosuch0", "dat.conf .*lo", ["bad"])
+        self.assert_diagnosis(
+            "wrong-interface", "no interface named nosuch0", "dat.conf .*lo", ["bad"]
+        )
         self.env["RUDAPL_IFACE"] = "nosuch1"
         self.assert_diagnosis("wrong-interface", "nosuch1", "RUDAPL_IFACE", ["rudapl-tcp"])
 

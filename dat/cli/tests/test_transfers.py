@@ -67,7 +67,11 @@ class Bench(Case):
         with self.server("bench", "--ia=rudapl-shm") as (server, address):
             words = ["bench", "--ia=rudapl-shm", "-twrite-latency", "--milliseconds=20000"]
             with subprocess.Popen(
-                [RUDAPL, *words, *address], env=self.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+                [RUDAPL, *words, *address],
+                env=self.env,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
             ) as client:
                 assert client.stdout
                 self.assertIn("write-latency", client.stdout.readline())

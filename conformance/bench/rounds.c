@@ -1,0 +1,88 @@
+// Repeats post Recv + post Send + two dequeues, for callgrind to count. See `instructions`.
+//
+//   rounds IA COUNT     prints how many dequeues found nothing
+
+#include <dat2/udat.h>
+#include <err.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        DAT_RETURN status_ = (call);                                                               \
+        if (status_ != DAT_SUCCESS) {                                                              \
+            errx(1, "%s gave %#x", #call, status_);                                                \
+        }                                                                                          \
+    } while (0)
+
+static DAT_HANDLE completions, server, client;
+static DAT_LMR_TRIPLET out, in;
+static long empty;
+
+// callgrind finds this function by name.
+__attribute__((noinline)) void rounds(long count) {
+    DAT_DTO_COOKIE cookie = {0};
+    for (long round = 0; round < count; round++) {
+        TRY(dat_ep_post_recv(server, 1, &in, cookie, DAT_COMPLETION_DEFAULT_FLAG));
+        TRY(dat_ep_post_send(client, 1, &out, cookie, DAT_COMPLETION_DEFAULT_FLAG));
+        for (int done = 0; done < 2;) {
+            // The device works meanwhile. Spinning would count its speed, and not the library's
+            // work.
+            usleep(300);
+            DAT_EVENT event;
+            while (done < 2 && dat_evd_dequeue(completions, &event) == DAT_SUCCESS) {
+                TRY(event.event_data.dto_completion_event_data.status);
+                done++;
+            }
+            empty += done < 2;
+        }
+    }
+}
+
+static DAT_EVENT expect(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number) {
+    DAT_EVENT event;
+    DAT_COUNT more;
+    TRY(dat_evd_wait(evd, 300000000, 1, &event, &more));
+    if (event.event_number != number) {
+        errx(1, "event %#x came in place of %#x", event.event_number, number);
+    }
+    return event;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3) {
+        errx(2, "usage: rounds IA COUNT");
+    }
+    static uint64_t memory[2];
+    DAT_HANDLE ia, async_evd = DAT_HANDLE_NULL, pz, connections, lmr, psp;
+    DAT_IA_ATTR attr;
+    DAT_LMR_CONTEXT key;
+    DAT_CONN_QUAL port;
+    TRY(dat_ia_open(argv[1], 8, &async_evd, &ia));
+    TRY(dat_ia_query(ia, NULL, DAT_IA_FIELD_ALL, &attr, 0, NULL));
+    TRY(dat_pz_create(ia, &pz));
+    TRY(dat_evd_create(ia, 64, NULL, DAT_EVD_DTO_FLAG, &completions));
+    TRY(dat_evd_create(ia, 8, NULL, DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG, &connections));
+    TRY(dat_ep_create(ia, pz, completions, completions, connections, NULL, &server));
+    TRY(dat_ep_create(ia, pz, completions, completions, connections, NULL, &client));
+    TRY(dat_lmr_create(ia, DAT_MEM_TYPE_VIRTUAL, (DAT_REGION_DESCRIPTION){.for_va = memory},
+                       sizeof memory, pz, DAT_MEM_PRIV_ALL_FLAG, DAT_VA_TYPE_VA, &lmr, &key, NULL,
+                       NULL, NULL));
+    out = (DAT_LMR_TRIPLET){(uintptr_t)&memory[0], sizeof *memory, key};
+    in = (DAT_LMR_TRIPLET){(uintptr_t)&memory[1], sizeof *memory, key};
+
+    TRY(dat_psp_create_any(ia, &port, connections, DAT_PSP_CONSUMER_FLAG, &psp));
+    TRY(dat_ep_connect(client, attr.ia_address_ptr, port, 300000000, 0, NULL, DAT_QOS_BEST_EFFORT,
+                       DAT_CONNECT_DEFAULT_FLAG));
+    DAT_EVENT request = expect(connections, DAT_CONNECTION_REQUEST_EVENT);
+    TRY(dat_cr_accept(request.event_data.cr_arrival_event_data.cr_handle, server, 0, NULL));
+    expect(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
+    expect(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
+
+    rounds(strtol(argv[2], NULL, 10));
+    printf("%ld\n", empty);
+    fflush(stdout);
+    _exit(0);
+}

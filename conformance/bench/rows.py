@@ -9,7 +9,7 @@ from bench.programs import Crowd, Figures, Libfabric, Probe, Rig, Rudapl, Ucx
 
 Measure = Callable[[Rig], Figures]
 
-UNITS = {"median": "µs", "mean": "µs", "rate": "M/s", "bandwidth": "GB/s", "cpu": "% of a core"}
+UNITS = {"median": "µs", "mean": "µs", "rate": "M/s", "bandwidth": "GB/s", "cpu": "% CPU"}
 HIGHER_IS_BETTER = {"rate", "bandwidth"}
 KIB, MIB = 1 << 10, 1 << 20
 

@@ -44,7 +44,7 @@ class Doctor(Case):
         (self.folder / "lib").mkdir()
         shutil.copy(BUILD / "lib/libdat2.so.2", self.folder / "lib")
         self.conf.write_text(line("ours", f"{self.folder}/lib/{SOFT}", "lo 0"))
-        self.assert_diagnosis("missing-library", f"{SOFT} does not load", "reinstall", ["ours"])
+        self.assert_diagnosis("missing-library", f"{SOFT} does not load", "dat.conf", ["ours"])
 
     def test_bad_line(self) -> None:
         self.conf.write_text(self.good + line("bad", SOFT, "lo 0").replace('" ""', ""))

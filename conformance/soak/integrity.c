@@ -200,7 +200,20 @@ static void refuse_copies(void) {
     CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) == 0);
 }
 
-enum refusal { NEVER, BEFORE_CONNECTING, AFTER_CONNECTING };
+/* Goes on as the first process of a new pid namespace, where the user may make one. */
+static void enter_pid_namespace(void) {
+    if (unshare(CLONE_NEWPID) != 0) {
+        printf("skipped the pid namespace: %s\n", strerror(errno));
+        return;
+    }
+    pid_t inside = spawn();
+    if (inside != 0) {
+        expect_success(inside);
+        _exit(0);
+    }
+}
+
+enum refusal { NEVER, BEFORE_CONNECTING, AFTER_CONNECTING, BY_PID_NAMESPACE };
 
 /* Connects to `server`, or accepts on it, and returns the number of Sends. */
 static long run_lanes(struct side *side, struct side *server, long operations,
@@ -249,6 +262,8 @@ static void run(long operations, enum refusal initiator, enum refusal responder)
     CHECK(pipe(report) == 0);
     pid_t second = spawn();
     if (second == 0) {
+        if (initiator == BY_PID_NAMESPACE)
+            enter_pid_namespace();
         open_side(&client);
         sent = run_lanes(&client, &server, operations, initiator);
         _exit(write(report[1], &sent, sizeof sent) != sizeof sent);
@@ -268,6 +283,6 @@ void copy_refused(long operations) {
     run(operations, BEFORE_CONNECTING, BEFORE_CONNECTING);
     run(operations, AFTER_CONNECTING, NEVER);
     run(operations, NEVER, AFTER_CONNECTING);
-    printf("%ld operations arrived whole, with copies refused at both ends, or later at either\n",
-           operations);
+    run(operations, BY_PID_NAMESPACE, NEVER);
+    printf("%ld operations arrived whole, in each of four ways to refuse copies\n", operations);
 }

@@ -16,6 +16,7 @@ static const struct {
     {"leaks", leaks},
     {"descriptors", descriptors},
     {"scale", scale},
+    {"scribbles", scribbles},
 };
 
 enum { COUNT = sizeof scenarios / sizeof *scenarios };

@@ -72,6 +72,7 @@ void integrity(long operations);
 void copy_refused(long operations);
 void kills(long rounds);
 void revocation(long rounds);
+void scribbles(long rounds);
 void races(long rounds);
 void leaks(long cycles);
 void descriptors(long rounds);

@@ -34,9 +34,7 @@ cli.files := bin/rudapl share/man/man1/rudapl.1 lib/librudapl-intel-mpi.so
 suite.crate := dat-conformance
 suite.files := bin/dat-conformance
 
-# Until every crate has landed, lay out those that exist.
-EXISTING := $(foreach p,registry $(PARTS),$(if $(shell grep -ls '^name = "$($p.crate)"' */*/Cargo.toml */*/*/Cargo.toml),$p))
-each = $(foreach part,$(EXISTING),$($(part).$1))
+each = $(foreach part,registry $(PARTS),$($(part).$1))
 HEADERS := $(wildcard dat/*/include/*/*.h)
 
 C_WARNINGS := -Wall -Wextra -Werror

@@ -10,10 +10,11 @@ PYTHON_TOOLS := $(CARGO_TARGET_DIR)/python-tools
 
 lint: lint-shell lint-python lint-c lint-rust ## every formatter and linter
 
+# In the tests' profile, so that the build scripts and macros are compiled once for both.
 lint-rust:
 	@$(NEED) gcc libc6-dev $(verbs.needs)
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets --all-features -- -D warnings
+	$(CARGO) clippy --profile quick --workspace --all-targets --all-features -- -D warnings
 
 # One file to a run: clang-tidy 14 misjudges va_list in every file after its first.
 lint-c: $(MPI)/include/mpi.h

@@ -17,14 +17,15 @@ MIXED := verbs-to-reference reference-to-verbs
 SIW := tcp-to-siw siw-to-tcp verbs-on-siw
 SUITE_LINKS = $(LINKS) $(if $(filter tcp,$(LINKS)),veth)
 
-SAMPLE := dtest-4k+dapltest-validate
 SAMPLE_JOBS := $(call on,shm,$(STOCK)+suite) \
-	$(call on,tcp,$(SAMPLE)+dtestcm-100+srq-8+atomics+ud-dtestx+suite) \
+	$(call on,tcp,dtest-1m+dapltest-validate+dtestcm-100+srq-8+atomics+ud-dtestx+suite) \
 	$(call on,verbs,core+limits+srq-8+atomics+ud-dtestx) \
-	$(call on,veth $(SWAPPED) $(MIXED),$(SAMPLE))
+	$(call on,veth $(SWAPPED),dtest-4k) \
+	$(call on,$(MIXED),dtest-4k+dapltest-validate)
 
 TEST_PIECES := test-cargo test-shm test-tcp test-veth test-verbs test-registries test-mixed test-siw \
-	test-srq test-suite test-soak test-apps test-dist
+	test-srq test-suite test-soak test-cli test-cli-verbs test-examples test-crate test-apps \
+	test-dist
 
 .PHONY: rig test test-full test-sample test-reference test-harness $(TEST_PIECES)
 
@@ -33,7 +34,8 @@ rig: all
 
 # One after another even under -j: they would take each other's cores.
 test: ## cargo's tests, and a sample of the rest in one boot of the guest
-	@$(MAKE) --no-print-directory -j1 PROFILE=$(PROFILE) test-cargo test-harness test-soak test-sample
+	@$(MAKE) --no-print-directory -j1 PROFILE=$(PROFILE) test-cargo test-harness test-cli \
+		test-examples test-soak test-sample
 
 test-full: ## every test below, on the release build
 	@$(MAKE) --no-print-directory -j1 -k PROFILE=$(PROFILE) test-harness $(TEST_PIECES) test-bench
@@ -50,7 +52,7 @@ test-harness: ## the harness fails what it should
 	cd conformance && python3 -m unittest -q harness.tests
 
 test-sample: rig
-	$(RUN) $(SAMPLE_JOBS)
+	$(RUN) --overlap $(SAMPLE_JOBS)
 
 test-shm test-tcp test-veth test-verbs: test-%: rig ## every stock program on that link
 	$(RUN) $(call on,$*,$(STOCK))

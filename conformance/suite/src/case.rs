@@ -55,8 +55,8 @@ pub enum Deviation {
     SrqEpPz,
     /// A half-filled SRQ buffer gets no completion when its connection fails
     SrqBufferLoss,
-    /// Every Recv notifies, solicited or not
-    SolicitedIgnored,
+    /// An access through an RMR is checked against its LMR's range, not its own
+    WindowRangeUnchecked,
     /// A zero-based LMR must start on a page
     ZeroBasedAligned,
     /// A Send that finds no Recv breaks the connection

@@ -136,6 +136,9 @@ cases!(
         a.ep.connect(Connect { data: &too_much, ..listener.to }).fails(INVALID_PARAMETER);
         a.ep.connect_negative_size(Connect { data: b"x", ..listener.to }).fails(INVALID_PARAMETER);
         let cr = listener.request_from(a);
+        // A reply has more room than a request on such a device, and programs use it.
+        let roomy = too_much.len() == 57 && excused(Deviation::PrivateData56);
+        let too_much = if roomy { vec![1; KIB] } else { too_much };
         cr.accept(b.ep, &too_much).fails(INVALID_PARAMETER);
         cr.accept_negative_size(b.ep, b"x").fails(INVALID_PARAMETER);
         cr.reject(&too_much).fails(INVALID_PARAMETER);

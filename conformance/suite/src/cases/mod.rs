@@ -1,7 +1,7 @@
 //! The cases, one module for each group.
 //!
-//! A required case checks only what the rules require, so that it can judge any vendor. What rudapl adds goes in
-//! a case of its own, at the level `Ruling`.
+//! A required case checks only what the rules require, so that it can judge any vendor. What rudapl adds
+//! goes in a case of its own, at the level `Ruling`.
 
 mod app;
 mod cno;

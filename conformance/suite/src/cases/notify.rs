@@ -96,8 +96,18 @@ cases!(
         in_mode(NewEp { request: new.recv, ..new }, SOLICITED).create().fails(INVALID_PARAMETER);
         in_mode(new, THRESHOLD).create()?;
         if let Ok(mixed) = side.ia.evd(8, DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG) {
-            in_mode(NewEp { recv: mixed, conn: mixed, ..new }, UNSIGNALLED).create().fails(INVALID_PARAMETER);
+            in_mode(NewEp { recv: mixed, conn: mixed, ..new }, SOLICITED).create().fails(INVALID_PARAMETER);
         }
+    }
+
+    /// Intel MPI creates its EPs like this.
+    #[case(Ruling, "EVD-16 RULING-6")]
+    fn unsignalled_requests_may_share_an_evd_with_recvs() {
+        let near = Side::near();
+        let new = near.new_ep().with(|attr| attr.request_completion_flags = UNSIGNALLED);
+        let (a, b) = connect(near.end_from(NewEp { request: new.recv, ..new }), Side::far().end());
+        a.reaches(b);
+        b.reaches(a);
     }
 
     #[case(Required, "EVD-17 DTO-6")]
@@ -143,13 +153,10 @@ cases!(
 /// `waiter` returns `nmore`, and has been sent one plain message by `sender`.
 #[track_caller]
 pub fn wakes_when_solicited(waiter: Waiter<i32>, sender: End) {
-    std::thread::sleep(MOMENT);
+    waiter.still_waits();
     sender.send_with(2, SOLICITED).must();
     let more = waiter.result();
-    assert!(
-        more == 1 || more == 0 && excused(Deviation::SolicitedIgnored),
-        "the waiter woke with {more} more events"
-    );
+    assert!(more == 1, "the waiter woke with {more} more events");
 }
 
 #[track_caller]

@@ -156,6 +156,7 @@ cases!(
         a.send(1)?;
         b.recv.done(1);
         b.slot(1).holds(1);
+        a.request.done(1);
         a.write(2, b.slot(2).remote())?;
         a.request.done(2);
         b.reaches(a);

@@ -129,12 +129,19 @@ cases!(
     }
 
     #[case(Optional, "RMR-2 DTO-16")]
-    fn window_keeps_to_its_range_and_privileges() {
-        let window = Window::new(Pz::rmr);
-        let remote = window.open(REMOTE);
-        refused(window.a, DAT_RMR_TRIPLET { virtual_address: remote.virtual_address + 1, ..remote });
+    fn window_keeps_to_its_privileges() {
         let window = Window::new(Pz::rmr);
         refused(window.a, window.open(REMOTE_WRITE));
+    }
+
+    #[case(Optional, "RMR-2 DTO-16 RULING-7")]
+    fn window_keeps_to_its_range() {
+        let window = Window::new(Pz::rmr);
+        let remote = window.open(REMOTE);
+        window.a.read(1, DAT_RMR_TRIPLET { virtual_address: remote.virtual_address + 1, ..remote })?;
+        let status = window.a.request.next().status;
+        let deviates = status == SUCCESS && excused(Deviation::WindowRangeUnchecked);
+        assert!(status == REMOTE_ACCESS || deviates, "a Read past the window gave {status:?}");
     }
 
     /// The bind waits behind a stalled request while its RMR is freed, so it can no longer succeed. A provider

@@ -114,6 +114,23 @@ cases!(
         }
     }
 
+    /// A provider that keeps its cookies in a ring overwrites the old one when the ring wraps.
+    #[case(Optional, "SRQ-3 SRQ-7 DTO-1")]
+    fn cookie_survives_while_another_ep_cycles() {
+        let (pool, near) = (Side::far().pool(4), Side::near());
+        let ((a, slow), (c, busy)) = (pool.serve(near), pool.serve(near));
+        pool.post(0)?;
+        a.send(0)?;
+        eventually("the message lands", || pool.slot(0).byte(SLOT - 1) != 0);
+        for id in 1..40 {
+            pool.post(id)?;
+            c.send(id)?;
+            c.request.done(id);
+            busy.recv.done(id);
+        }
+        slow.recv.done(0);
+    }
+
     #[case(Optional, "SRQ-4 EVD-14")]
     fn solicited_mode_applies_to_srq_buffers() {
         need_completion_flag(SOLICITED);
@@ -192,13 +209,21 @@ cases!(
     }
 
     #[case(Optional, "SRQ-10")]
+    fn bad_resize_changes_nothing() {
+        let pool = Side::near().pool(4);
+        pool.post_all(0..4);
+        pool.srq.resize(3).fails(INVALID_STATE);
+        pool.srq.resize(0).fails(INVALID_PARAMETER);
+        pool.srq.resize(-1).fails(INVALID_PARAMETER);
+        pool.counts(4, 4);
+    }
+
+    #[case(Optional, "SRQ-10")]
     fn resize_makes_room() {
         let pool = Side::far().pool(4);
         let (a, b) = pool.serve(Side::near());
         pool.post_all(0..4);
-        pool.srq.resize(0).fails(INVALID_PARAMETER);
-        pool.srq.resize(-1).fails(INVALID_PARAMETER);
-        pool.srq.resize(3).fails(INVALID_STATE);
+
         pool.srq.resize(100)?;
         assert!(pool.param().max_recv_dtos >= 100, "the depth is {}", pool.param().max_recv_dtos);
         pool.post_all(4..100);

@@ -32,9 +32,11 @@ impl Hot {
         let own = self.streams.iter().position(|place| place.is_some_and(|(hot, _)| hot == token));
         let free =
             |place: &Option<(Token, u64)>| place.is_none_or(|(_, last)| polls - last > Self::YIELDS_AFTER);
-        match own.or_else(|| self.streams.iter().position(free)) {
-            Some(place) => self.streams[place] = Some((token, polls)),
-            None => self.stir(polls),
+        if let Some(place) = own.or_else(|| self.streams.iter().position(free)) {
+            self.streams[place] = Some((token, polls));
+        }
+        if own.is_none() {
+            self.stir(polls);
         }
     }
 

@@ -179,10 +179,11 @@ fn what_is_not_a_request_never_reaches_the_consumer() {
 fn silent_callers_hold_nobody_up_and_are_dropped() {
     let ia = Ia::open("impatient");
     let at = ia.listen();
-    let (mut silent, mut slow, mut unconfirmed) = (Peer::dial(at), Peer::dial(at), Peer::dial(at));
+    let (mut silent, mut slow) = (Peer::dial(at), Peer::dial(at));
     slow.raw(&REQUEST[..9]);
     Peer::connected(&ia, at, 0).0.reset();
     ia.expect(DAT_CONNECTION_EVENT_BROKEN);
+    let mut unconfirmed = Peer::dial(at);
     unconfirmed.greet(REQUEST, ENHANCED, 2, &[0x80, 1, 0x80, 1]);
     ia.ep().accept(ia.call().0, b"");
     assert!(silent.is_closed() && slow.is_closed());
@@ -221,15 +222,23 @@ fn accepting_a_requester_that_has_left_fails() {
 fn a_missing_listener_is_tried_for_a_while() {
     let ia = Ia::open("tcp");
     // Bound, so that nobody else gets the port, but not listening.
-    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    let (at, start) = (socket.local_addr().unwrap().as_socket().unwrap(), Instant::now());
-    ia.ep().connect(at, b"");
+    let deaf = || {
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let start = Instant::now();
+        ia.ep().connect(socket.local_addr().unwrap().as_socket().unwrap(), b"late");
+        (socket, start)
+    };
+    let (_socket, start) = deaf();
     ia.expect(DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
     assert!(start.elapsed() >= Duration::from_millis(100));
 
-    ia.ep().connect(at, b"late");
-    socket.listen(1).unwrap();
+    // On a busy machine this thread may itself be too late.
+    let in_time = |(socket, start): &(socket2::Socket, Instant)| {
+        socket.listen(1).unwrap();
+        start.elapsed() < Duration::from_millis(90)
+    };
+    let (socket, _) = std::iter::repeat_with(deaf).take(50).find(in_time).unwrap();
     assert!(Peer::answer(&socket.into()).greeting(REQUEST).2.ends_with(b"late"));
 }
 

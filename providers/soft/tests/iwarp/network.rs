@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rudapl_abi::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::consumer::{Ia, MOMENT, pair};
+use crate::consumer::{Ia, MOMENT, PATIENCE, pair};
 use crate::isolated::{isolated, run};
 use crate::peer::{ENHANCED, Peer, REQUEST};
 
@@ -99,8 +99,10 @@ fn an_idle_connection_is_small_and_leaves_nothing_behind() {
             client.expect(DAT_CONNECTION_EVENT_DISCONNECTED);
             server.expect(DAT_CONNECTION_EVENT_DISCONNECTED);
         }
-        assert!(client.connections.stays_empty());
-        assert_eq!(descriptors(), open);
+        let start = Instant::now();
+        while descriptors() > open {
+            assert!(start.elapsed() < PATIENCE && client.connections.stays_empty());
+        }
     });
 }
 

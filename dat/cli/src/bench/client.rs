@@ -81,27 +81,19 @@ impl Client<'_> {
         let stage = Stage::new(self.link, plan)?;
         let reply = self.control.ask(&Message::Prepare { plan, target: stage.sink.remote() })?;
         let Message::Prepared { target } = reply else { return Err(unexpected(&reply)) };
-        let count = match self.iterations {
-            Some(count) => {
-                self.round(&stage, target, count.div_ceil(10))?;
-                count
-            }
-            None => self.calibrate(&stage, target)?,
-        };
-        let (elapsed, stamps) = self.round(&stage, target, count)?;
-        Ok(Figures::new(&plan, count, elapsed, &stamps.0))
-    }
-
-    /// Warms up with ever longer rounds, and gives the count that would fill the span.
-    fn calibrate(&mut self, stage: &Stage<'_>, target: Remote) -> anyhow::Result<u64> {
-        let most = if stage.plan.test.is_stream() { MAX_COUNT } else { MAX_SAMPLES };
-        let mut count = 4;
+        let most = if plan.test.is_stream() { MAX_COUNT } else { MAX_SAMPLES };
+        let mut count = self.iterations.map_or(4, |count| count.div_ceil(10));
+        let (mut elapsed, _) = self.round(&stage, target, count)?;
+        // Ever longer rounds warm up, until one nearly fills the span. A stall in a short one costs
+        // another round, and cannot cut the test short.
         loop {
-            let (elapsed, _) = self.round(stage, target, count)?;
-            if elapsed >= self.span / 10 || count * 4 > most {
-                return Ok(((count as f64 * self.span.div_duration_f64(elapsed)) as u64).clamp(4, most));
+            let growth = self.span.div_duration_f64(elapsed).min(16.0);
+            count = self.iterations.unwrap_or(((count as f64 * growth) as u64).clamp(4, most));
+            let stamps;
+            (elapsed, stamps) = self.round(&stage, target, count)?;
+            if self.iterations.is_some() || elapsed >= self.span * 2 / 3 || count == most {
+                return Ok(Figures::new(&plan, count, elapsed, &stamps.0));
             }
-            count *= 4;
         }
     }
 

@@ -17,9 +17,8 @@ pub struct Evd(pub(crate) Arc<Dispatcher>);
 debug_as_handle!(Evd, 0.object);
 
 impl Evd {
-    pub(crate) fn new(adapter: &Arc<Adapter>, length: usize) -> Result<Self> {
+    pub(crate) fn new(adapter: &Arc<Adapter>, length: usize, flags: DAT_EVD_FLAGS) -> Result<Self> {
         let (length, mut evd) = (count(length)?, DAT_HANDLE_NULL);
-        let flags = DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG | DAT_EVD_CR_FLAG;
         // SAFETY: the IA is open, the output is writable, and the handle is new.
         Ok(Self::owning(unsafe {
             call!(adapter, dat_evd_create(adapter.handle.0, length, DAT_HANDLE_NULL, flags, &mut evd))?;

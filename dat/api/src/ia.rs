@@ -108,9 +108,20 @@ impl Ia {
 
     /// Creates an EVD for completions, connection events and requests.
     ///
-    /// `length` must cover all the events that can be waiting at once.
+    /// `length` must cover all the events that can be waiting at once. OpenFabrics DAPL refuses this
+    /// mixture, and needs the next two kinds.
     pub fn evd(&self, length: usize) -> Result<Evd> {
-        Evd::new(&self.adapter, length)
+        Evd::new(&self.adapter, length, DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG | DAT_EVD_CR_FLAG)
+    }
+
+    /// Creates an EVD for connection events and requests only.
+    pub fn connection_evd(&self, length: usize) -> Result<Evd> {
+        Evd::new(&self.adapter, length, DAT_EVD_CONNECTION_FLAG | DAT_EVD_CR_FLAG)
+    }
+
+    /// Creates an EVD for completions only.
+    pub fn completion_evd(&self, length: usize) -> Result<Evd> {
+        Evd::new(&self.adapter, length, DAT_EVD_DTO_FLAG)
     }
 
     /// Creates a CNO, to wait for several EVDs at once.

@@ -14,7 +14,7 @@ fn filled(side: &Side, count: usize) -> Srq {
 #[test]
 fn the_ep_that_hogs_is_found() {
     let (server, client) = (Side::new(), Side::new());
-    let (srq, messages) = (filled(&server, 5), server.ia.evd(8).unwrap());
+    let (srq, messages) = (filled(&server, 5), server.ia.completion_evd(8).unwrap());
     let builder = server.pz.ep_builder(&server.evd).recv_evd(&messages).srq(&srq).watermarks_count_queued();
     let (hog, modest) = (builder.build().unwrap(), builder.build().unwrap());
     let (to_hog, _to_modest) = (server.connect(&hog, &client), server.connect(&modest, &client));

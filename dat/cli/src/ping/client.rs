@@ -71,7 +71,8 @@ fn ping(report: &mut Report<'_>, args: &Args) -> Result<(), Failure> {
 
 struct Client {
     ep: Ep,
-    evd: Evd,
+    connections: Evd,
+    completions: Evd,
     timeout: Duration,
     /// Each is here while it is not posted.
     message: Option<Buffer>,
@@ -80,17 +81,18 @@ struct Client {
 
 impl Client {
     fn new(ia: &rudapl::Ia, args: &Args) -> anyhow::Result<Self> {
-        let (pz, evd) = (ia.pz()?, ia.evd(8)?);
+        let (pz, connections, completions) = (ia.pz()?, ia.connection_evd(8)?, ia.completion_evd(8)?);
+        let ep = pz.ep_builder(&connections).recv_evd(&completions).request_evd(&completions).build()?;
         let mut buffers = pz.buffers(2, args.size as usize)?;
         let timeout = Duration::from_secs(args.timeout);
-        Ok(Self { ep: pz.ep(&evd)?, evd, timeout, message: buffers.pop(), echo: buffers.pop() })
+        Ok(Self { ep, connections, completions, timeout, message: buffers.pop(), echo: buffers.pop() })
     }
 
     fn connect(&self, address: Ipv4Addr, args: &Args) -> anyhow::Result<()> {
         let request = [&GREETING[..], &args.size.to_be_bytes()].concat();
         self.ep.connect(address, args.port.into(), &request, self.timeout)?;
         // The provider's own verdict comes at the timeout, and says more than ours would.
-        match self.evd.wait_timeout(2 * self.timeout)?.context("the provider gave no verdict")? {
+        match self.connections.wait_timeout(2 * self.timeout)?.context("the provider gave no verdict")? {
             Event::Established { private_data, .. } => {
                 ensure!(private_data.starts_with(GREETING), "what listens there is not `rudapl ping`");
                 Ok(())
@@ -126,9 +128,11 @@ impl Client {
 
     fn receive(&mut self) -> anyhow::Result<()> {
         while self.message.is_none() || self.echo.is_none() {
-            match self.next()? {
-                // The event that follows says why.
-                Event::Completion(done) if done.status == Err(DtoError::Flushed) => {}
+            match self.next(&self.completions)? {
+                // The connection's event says why.
+                Event::Completion(done) if done.status == Err(DtoError::Flushed) => {
+                    return Err(unexpected(&self.next(&self.connections)?));
+                }
                 Event::Completion(done) if done.operation == Operation::Send => {
                     self.message = Some(done.into_buffer()?)
                 }
@@ -146,14 +150,14 @@ impl Client {
 
     fn disconnect(&self) -> anyhow::Result<()> {
         self.ep.disconnect()?;
-        match self.next()? {
+        match self.next(&self.connections)? {
             Event::Closed { reason: CloseReason::Disconnected, .. } => Ok(()),
             other => Err(unexpected(&other)),
         }
     }
 
-    fn next(&self) -> anyhow::Result<Event> {
-        self.evd.wait_timeout(self.timeout)?.with_context(|| format!("no answer within {:?}", self.timeout))
+    fn next(&self, evd: &Evd) -> anyhow::Result<Event> {
+        evd.wait_timeout(self.timeout)?.with_context(|| format!("no answer within {:?}", self.timeout))
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use rudapl::{CloseReason, Completion, ConnectionRequest, Ep, EpId, Evd, Event, Operation, Pz};
+use rudapl::{CloseReason, Cno, Completion, ConnectionRequest, Ep, EpId, Evd, Event, Ia, Operation, Pz};
 use serde_json::json;
 
 use super::{Args, GREETING, MAX_SIZE, open};
@@ -21,7 +22,8 @@ struct Client {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let ia = open(&args.ia)?;
-    let (pz, evd, address) = (ia.pz()?, ia.evd(MAX_CLIENTS * (BUFFERS + 3))?, ia.address()?);
+    let (pz, events, address) = (ia.pz()?, Events::new(&ia)?, ia.address()?);
+    let evd = &events.connections;
     let listener = if args.port == 0 { evd.listen_any() } else { evd.listen(args.port.into()) };
     let listener = listener.with_context(|| format!("cannot listen on {address}, port {}", args.port))?;
     let port = listener.qualifier();
@@ -35,10 +37,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let mut clients = HashMap::<EpId, Client>::new();
     loop {
-        match evd.wait()? {
+        match events.next()? {
             Event::Request(request) => {
                 let peer = request.peer().map_or("an unknown address".into(), |peer| peer.to_string());
-                match admit(request, &pz, &evd, clients.len()) {
+                match admit(request, &pz, &events, clients.len()) {
                     Ok(ep) => drop(clients.insert(ep.id(), Client { ep, peer, echoes: 0 })),
                     Err(error) => tell(
                         json!({ "peer": peer, "rejected": error.to_string() }),
@@ -71,12 +73,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Dropping the request rejects it.
-fn admit(request: ConnectionRequest, pz: &Pz, evd: &Evd, clients: usize) -> anyhow::Result<Ep> {
+fn admit(request: ConnectionRequest, pz: &Pz, events: &Events, clients: usize) -> anyhow::Result<Ep> {
     let size = request.private_data().strip_prefix(GREETING).and_then(|rest| rest.first_chunk());
     let size = u32::from_be_bytes(*size.context("it is not `rudapl ping`")?);
     ensure!(size <= MAX_SIZE, "its messages are too large");
     ensure!(clients < MAX_CLIENTS, "{MAX_CLIENTS} clients are connected already");
-    let ep = pz.ep(evd)?;
+    let Events { connections, completions, .. } = events;
+    let ep = pz.ep_builder(connections).recv_evd(completions).request_evd(completions).build()?;
     for buffer in pz.buffers(BUFFERS, size as usize)? {
         ep.post_recv(buffer)?;
     }
@@ -98,6 +101,35 @@ impl Client {
         if posted.is_err() {
             // One client's trouble must not stop the server. The client sees its connection end.
             let _ = self.ep.abort();
+        }
+    }
+}
+
+/// Two EVDs, since OpenFabrics DAPL cannot mix their events in one.
+struct Events {
+    connections: Evd,
+    completions: Evd,
+    cno: Cno,
+}
+
+impl Events {
+    fn new(ia: &Ia) -> rudapl::Result<Self> {
+        let (connections, completions) =
+            (ia.connection_evd(3 * MAX_CLIENTS)?, ia.completion_evd(BUFFERS * MAX_CLIENTS)?);
+        let cno = ia.cno()?;
+        connections.set_cno(Some(&cno))?;
+        completions.set_cno(Some(&cno))?;
+        Ok(Self { connections, completions, cno })
+    }
+
+    fn next(&self) -> rudapl::Result<Event> {
+        loop {
+            for evd in [&self.connections, &self.completions] {
+                if let Some(event) = evd.poll()? {
+                    return Ok(event);
+                }
+            }
+            self.cno.wait_timeout(Duration::from_secs(1))?;
         }
     }
 }

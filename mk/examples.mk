@@ -19,8 +19,8 @@ $(EXAMPLES): $(HEADERS) | all
 
 test-examples: $(EXAMPLES) ## the examples in C and in Rust, on shared memory and TCP
 	examples/check $(BUILD) rudapl-shm rudapl-tcp
-	$(CARGO) run -q --profile quick -p rudapl --example hello | grep -x 'Hello, RDMA!'
-	$(CARGO) run -q --profile quick -p rudapl --example counter | grep '^400 different .* at 400\.$$'
+	$(CARGO) run -q --profile quick --example hello | grep -x 'Hello, RDMA!'
+	$(CARGO) run -q --profile quick --example counter | grep '^400 different .* at 400\.$$'
 
 test-crate: ## a new project depends on the crate by git URL
 	@$(NEED) gcc libc6-dev git

@@ -1,31 +1,33 @@
 //! Making a connection, and the ways in which that fails.
 
 use crate::{fixture::*, options::options};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 cases!(
     #[case(Required, "EP-25 EP-46 GEN-7")]
     fn unanswered_request_times_out() {
         let (a, b) = ends();
-        let (listener, start) = (b.side.listen(), Instant::now());
+        let (listener, timeout, start) = (b.side.listen(), ample_timeout(a.side, b.side), Instant::now());
         a.recv(1)?;
-        a.ep.connect(Connect { timeout: 700_000, ..listener.to })?;
+        a.ep.connect(Connect { timeout, ..listener.to })?;
         a.conn.expect(TIMED_OUT);
-        assert!(start.elapsed() >= Duration::from_millis(700), "it timed out after {:?}", start.elapsed());
+        assert!(micros(start.elapsed()) >= timeout, "it timed out after {:?}", start.elapsed());
         assert_eq!(a.state(), DIS);
         a.recv.ends(1, FLUSHED);
         listener.request().accept(b.ep, &[])?;
-        b.conn.expect(ACCEPT_COMPLETION_ERROR);
+        let event = b.conn.next();
+        let deviates = event.number == ESTABLISHED && excused(Deviation::AcceptUnconfirmed);
+        assert!(event.number == ACCEPT_COMPLETION_ERROR || deviates, "the late accept gave {event:?}");
     }
 
     #[case(Required, "EP-25")]
     fn timeout_does_not_outlive_the_connect() {
         let (a, b) = ends();
-        let listener = b.side.listen();
+        let (listener, timeout) = (b.side.listen(), ample_timeout(a.side, b.side));
         let (timed, start) =
-            (Listener { to: Connect { timeout: 1_000_000, ..listener.to }, ..listener }, Instant::now());
+            (Listener { to: Connect { timeout, ..listener.to }, ..listener }, Instant::now());
         timed.join(a, b);
-        a.conn.wait(1_100_000u32.saturating_sub(micros(start.elapsed())), 1).fails(TIMEOUT_EXPIRED);
+        a.conn.wait((timeout + 100_000).saturating_sub(micros(start.elapsed())), 1).fails(TIMEOUT_EXPIRED);
         a.reaches(b);
     }
 

@@ -62,6 +62,7 @@ cases!(
 
     #[case(Required, "CR-5 EP-28 EP-33 EP-46")]
     fn accept_after_the_requester_left_fails_later() {
+        need_without(Deviation::AcceptUnconfirmed);
         let (a, b) = ends();
         let cr = b.side.listen().request_from(a);
         a.ep.disconnect(ABRUPT)?;

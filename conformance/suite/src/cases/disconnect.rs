@@ -167,6 +167,7 @@ cases!(
 
     #[case(Required, "EP-49")]
     fn free_aborts_an_attempt() {
+        need_without(Deviation::AcceptUnconfirmed);
         let (a, b) = ends();
         let cr = b.side.listen().request_from(a);
         a.ep.free()?;

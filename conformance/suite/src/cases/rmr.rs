@@ -144,8 +144,8 @@ cases!(
         assert!(status == REMOTE_ACCESS || deviates, "a Read past the window gave {status:?}");
     }
 
-    /// The bind waits behind a stalled request while its RMR is freed, so it can no longer succeed. A provider
-    /// may instead carry it out early, or refuse the free.
+    /// The bind waits behind a stalled request while its RMR is freed, so it can no longer succeed.
+    /// A provider may instead carry it out early, or refuse the free.
     #[case(Optional, "RMR-7")]
     fn late_bind_failure_breaks_the_connection() {
         let Window { a, b, mem, rmr } = Window::new(Pz::rmr);

@@ -1,7 +1,7 @@
 //! One thin wrapper for each function of the C ABI.
 //!
-//! The wrappers check nothing, so that a case can pass any handle or value and see the provider's answer. They
-//! are safe only in the sense that this program gives them valid pointers, and memory that is never unmapped.
+//! The wrappers check nothing, so that a case can pass any handle or value and see the provider's answer.
+//! They are safe only in that this program gives them valid pointers, and memory that is never unmapped.
 //! A provider that crashes on a bad handle takes down one case's process, which is the result we want.
 
 /// Calls the library on the site of a handle, and turns a non-zero return into an error.

@@ -3,7 +3,7 @@
 use super::*;
 use std::ptr::null_mut as null;
 
-/// Makes calls that each lack one pointer that they need, and pairs each result with that argument's position.
+/// Makes calls that each lack one pointer that they need, and pairs each result with its position.
 pub fn missing_pointers(ia: Ia, pz: Pz, lmr: Lmr, evd: Evd, cno: Cno, ep: Ep) -> Vec<(Dat, Subtype)> {
     let (mut event, mut more) = (DAT_EVENT::default(), 0);
     vec![

@@ -32,12 +32,13 @@ pub fn reject() -> String {
 }
 
 pub fn timeout() -> String {
+    need_without(Deviation::AcceptUnconfirmed);
     let mut log = Log::new();
     let Log { a, b, listener, .. } = log;
     log.step("both post Recv #1", a.recv(1).and(b.recv(1)), &[]);
     log.step(
         "A connects, and time runs out",
-        a.ep.connect(Connect { timeout: 700_000, ..listener.to }),
+        a.ep.connect(Connect { timeout: ample_timeout(a.side, b.side), ..listener.to }),
         &[listener.evd, a.conn],
     );
     log.step("B accepts, too late", log.cr.accept(b.ep, &[]), &[b.conn]);

@@ -8,6 +8,7 @@ Differs by link: over InfiniBand and RoCE a peer's death may read as DISCONNECTE
 
 pub fn ep_events() -> String {
     let victim = Peer::spawn(|line| {
+        line.hear();
         line.accept(Side::far().end());
         line.linger()
     });
@@ -48,7 +49,7 @@ pub fn ep_events() -> String {
     side.listen().request_from(end);
     row(plain(end), "peer closes its IA", &|held| due(held, side.ia.close(ABRUPT)));
     let (end, to) = (stage.near.end(), stage.far.listen().to);
-    end.ep.connect(Connect { timeout: 700_000, ..to }).must();
+    end.ep.connect(Connect { timeout: ample_timeout(stage.near, stage.far), ..to }).must();
     row(plain(end), "nobody answers", &|held| due(held, Ok(())));
 
     row(stage.hold(CMP), "local disconnect", &|held| due(held, held.end.ep.disconnect(ABRUPT)));
@@ -70,6 +71,7 @@ pub fn ep_events() -> String {
         });
     }
     row(stage.hold(DPE), "last request completes", &|held| due(held, peer(held).recv(1)));
+    victim.line.tell(0);
     let end = victim.line.connect(stage.near.end());
     row(plain(end), "peer dies", &|held| {
         victim.process.kill();

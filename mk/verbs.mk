@@ -8,4 +8,4 @@ $(BUILD)/tests/verbs-device: providers/verbs/tests/device.c $(BUILD)/lib/libdat2
 test-device: all $(BUILD)/tests/verbs-device ## IA parameters, limits, scale and device removal, in the guest
 	conformance/guest/run providers/verbs/tests/run $(BUILD)
 
-test-verbs: test-device
+test-verbs: $(if $(DEVICE),,test-device)

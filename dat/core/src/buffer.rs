@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rudapl_abi::*;
-use smallvec::SmallVec;
 
+use crate::error::{expect, require};
 use crate::memory::Region;
 use crate::{Error, Handle, Memory, Result};
 
@@ -45,9 +45,11 @@ pub struct Segment {
 }
 
 /// The local segments of one transfer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Buffer {
-    pub(crate) segments: SmallVec<[Segment; 2]>,
+    /// The segment, if there is just one, as there nearly always is.
+    single: Option<Segment>,
+    several: Vec<Segment>,
     pub(crate) length: u32,
     pub(crate) direct: bool,
     pub(crate) pz: Handle,
@@ -59,15 +61,16 @@ impl Buffer {
     /// An epoch that never comes, so that the segments are checked again.
     pub(crate) const UNCHECKED: u64 = u64::MAX;
 
-    #[inline]
-    pub(crate) fn empty(pz: Handle, epoch: u64) -> Self {
-        Self { segments: SmallVec::new(), length: 0, direct: true, pz, epoch }
+    /// The segments, in order.
+    #[inline(always)]
+    pub fn segments(&self) -> &[Segment] {
+        self.single.as_ref().map_or(&self.several, std::slice::from_ref)
     }
 
-    /// The segments, in order.
-    #[inline]
-    pub fn segments(&self) -> &[Segment] {
-        &self.segments
+    /// The segment, if the consumer gave exactly one.
+    #[inline(always)]
+    pub fn single(&self) -> Option<&Segment> {
+        self.single.as_ref()
     }
 
     /// The sum of the segments' lengths.
@@ -85,7 +88,7 @@ impl Buffer {
     /// The parts of the segments that hold `length` bytes from `offset`, as address and length.
     #[inline]
     pub fn pieces(&self, mut offset: u32, mut length: u32) -> impl Iterator<Item = (u64, u32)> {
-        self.segments.iter().filter_map(move |segment| {
+        self.segments().iter().filter_map(move |segment| {
             let skip = offset.min(segment.length);
             let take = length.min(segment.length - skip);
             offset -= skip;
@@ -97,7 +100,7 @@ impl Buffer {
     /// The segment that holds byte `offset`.
     pub fn segment_at(&self, offset: u32) -> Option<&Segment> {
         let mut end = 0;
-        self.segments.iter().find(|segment| {
+        self.segments().iter().find(|segment| {
             end += segment.length;
             offset < end
         })
@@ -106,12 +109,14 @@ impl Buffer {
     /// Keeps the first `length` bytes.
     pub(crate) fn truncate(&mut self, length: u32) {
         let mut left = length;
-        self.segments.retain(|segment| {
+        let mut cut = |segment: &mut Segment| {
             segment.length = segment.length.min(left);
             left -= segment.length;
             segment.length > 0
-        });
-        self.length = length - left;
+        };
+        self.single.take_if(|segment| !cut(segment));
+        self.several.retain_mut(cut);
+        self.length = self.length.min(length);
     }
 }
 
@@ -127,17 +132,18 @@ impl KeyCache {
         Self { lines: Box::new([const { None }; Self::LINES]) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn region(&mut self, memory: &Memory, key: u32) -> Option<&Region> {
         // Devices put the index in the high bits or the low; a multiplicative hash spreads both.
         let line = &mut self.lines[(key.wrapping_mul(0x9e37_79b1) >> (32 - Self::LINES.ilog2())) as usize];
-        if !line.as_ref().is_some_and(|region| region.registration.local_key == key && region.is_live()) {
-            *line = memory.region(key);
+        match line {
+            Some(region) if region.registration.local_key == key && region.is_live() => {}
+            _ => memory.look_up(key, line),
         }
         line.as_deref()
     }
 
-    /// Checks a consumer's segments (DTO-4, DTO-13, LMR-4).
+    /// Checks a consumer's segments, and makes `buffer` of them (DTO-4, DTO-13, LMR-4).
     #[inline(always)]
     pub fn check(
         &mut self,
@@ -145,25 +151,56 @@ impl KeyCache {
         pz: Handle,
         triplets: &[DAT_LMR_TRIPLET],
         written: bool,
-    ) -> Result<Buffer> {
-        let mut buffer = Buffer::empty(pz, memory.epoch());
-        for triplet in triplets.iter().filter(|triplet| triplet.segment_length > 0) {
-            let (length, key) = (triplet.segment_length, triplet.lmr_context);
-            let denied =
-                Error::PrivilegesViolation(if written { DAT_PRIVILEGES_WRITE } else { DAT_PRIVILEGES_READ });
-            let region = self.region(memory, key).ok_or(denied)?;
-            if region.pz != pz {
-                let subtype = if written { DAT_PROTECTION_WRITE } else { DAT_PROTECTION_READ };
-                return Err(Error::ProtectionViolation(subtype));
+        buffer: &mut Buffer,
+    ) -> Result<()> {
+        (buffer.pz, buffer.epoch) = (pz, memory.epoch());
+        buffer.several.clear();
+        match triplets {
+            [triplet] if triplet.segment_length > 0 => {
+                let (segment, direct) = self.segment(memory, pz, triplet, written)?;
+                (buffer.single, buffer.length, buffer.direct) = (Some(segment), segment.length, direct);
+                Ok(())
             }
-            let address = region.locate(triplet.virtual_address, length).ok_or(Error::InvalidParameter(3))?;
-            if written && !region.range.access.contains(Access::LOCAL_WRITE) {
-                return Err(denied);
-            }
-            buffer.length = buffer.length.checked_add(length).ok_or(Error::Length)?;
-            buffer.direct &= region.registration.origin == region.range.address;
-            buffer.segments.push(Segment { address, length, key });
+            _ => self.check_several(memory, triplets, written, buffer),
         }
-        Ok(buffer)
+    }
+
+    #[inline(never)]
+    fn check_several(
+        &mut self,
+        memory: &Memory,
+        triplets: &[DAT_LMR_TRIPLET],
+        written: bool,
+        buffer: &mut Buffer,
+    ) -> Result<()> {
+        (buffer.single, buffer.length, buffer.direct) = (None, 0, true);
+        for triplet in triplets.iter().filter(|triplet| triplet.segment_length > 0) {
+            let (segment, direct) = self.segment(memory, buffer.pz, triplet, written)?;
+            buffer.length = buffer.length.checked_add(segment.length).ok_or(Error::Length)?;
+            buffer.direct &= direct;
+            buffer.several.push(segment);
+        }
+        Ok(())
+    }
+
+    /// Also says whether the segment's address is this process's.
+    #[inline(always)]
+    fn segment(
+        &mut self,
+        memory: &Memory,
+        pz: Handle,
+        triplet: &DAT_LMR_TRIPLET,
+        written: bool,
+    ) -> Result<(Segment, bool)> {
+        let (length, key) = (triplet.segment_length, triplet.lmr_context);
+        let denied =
+            Error::PrivilegesViolation(if written { DAT_PRIVILEGES_WRITE } else { DAT_PRIVILEGES_READ });
+        let foreign =
+            Error::ProtectionViolation(if written { DAT_PROTECTION_WRITE } else { DAT_PROTECTION_READ });
+        let region = expect(self.region(memory, key), denied)?;
+        require(region.pz.serial == pz.serial, foreign)?;
+        let address = expect(region.locate(triplet.virtual_address, length), Error::InvalidParameter(3))?;
+        require(!written || region.range.access.contains(Access::LOCAL_WRITE), denied)?;
+        Ok((Segment { address, length, key }, region.registration.origin == region.range.address))
     }
 }

@@ -100,9 +100,21 @@ pub fn check_mask(mask: impl Into<u64>, known: impl Into<u64>, argument: u32) ->
     require(mask.into() & !known.into() == 0, Error::InvalidParameter(argument))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn require(condition: bool, error: Error) -> Result<()> {
-    if condition { Ok(()) } else { Err(error) }
+    expect(condition.then_some(()), error)
+}
+
+/// `ok_or`, with the error kept off the straight path.
+#[inline(always)]
+pub(crate) fn expect<T>(value: Option<T>, error: Error) -> Result<T> {
+    #[cold]
+    fn unlikely() {}
+    let Some(value) = value else {
+        unlikely();
+        return Err(error);
+    };
+    Ok(value)
 }
 
 /// A count from 0 to `limit`, in argument number `argument`.

@@ -1,10 +1,9 @@
 //! Event dispatchers.
 
-use std::collections::VecDeque;
-
 use rudapl_abi::*;
 
 use crate::error::require;
+use crate::event::Events;
 use crate::host::Action;
 use crate::*;
 
@@ -56,7 +55,7 @@ pub(crate) struct Evd {
     pub handle: Handle,
     pub flags: DAT_EVD_FLAGS,
     qlen: u32,
-    queue: VecDeque<Event>,
+    queue: Events,
     pub cno: Handle,
     enabled: bool,
     waitable: bool,
@@ -86,7 +85,7 @@ impl Evd {
             handle,
             flags,
             qlen,
-            queue: VecDeque::with_capacity(qlen.min(4096) as usize),
+            queue: Events::default(),
             cno,
             enabled: true,
             waitable: true,
@@ -116,7 +115,7 @@ impl Evd {
 
     /// Takes back an event that has not been dequeued.
     pub fn withdraw(&mut self, event: &Event) {
-        self.queue.retain(|queued| queued != event);
+        self.queue.remove(event);
         if let Some(waiter) = &mut self.waiter {
             waiter.released &= self.queue.len() >= waiter.threshold as usize;
         }
@@ -137,15 +136,28 @@ impl Host {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn push(&mut self, index: u32, event: Event, notifies: bool) {
         let evd = &mut self.evds[index];
         if evd.is_full() {
             return self.overflow(index, event, notifies);
         }
         evd.overflowed = false;
-        evd.queue.push_back(event);
-        if notifies && (evd.waiter.is_some() || evd.cno != Handle::NULL) {
+        evd.queue.push(event);
+        if notifies {
+            self.notify(index);
+        }
+    }
+
+    /// [`Host::push`] for the data path.
+    #[inline(always)]
+    pub(crate) fn push_completion(&mut self, index: u32, completion: Completion, notifies: bool) {
+        let evd = &mut self.evds[index];
+        if evd.is_full() || evd.overflowed {
+            return self.push(index, Event::Dto(completion), notifies);
+        }
+        evd.queue.push_completion(completion);
+        if notifies && (evd.waiter.is_some() || evd.cno.get().is_some()) {
             self.notify(index);
         }
     }
@@ -168,7 +180,7 @@ impl Host {
                 self.begin_ending(completion.ep.index, Ending::Broken);
             }
             Event::Async { .. } | Event::Bind { .. } | Event::Foreign(_) if hopeless => {}
-            event => evd.queue.push_back(event),
+            event => evd.queue.push(event),
         }
         if notifies {
             self.notify(index);
@@ -194,9 +206,8 @@ impl Host {
         }
     }
 
-    #[inline(always)]
     fn pop(&mut self, index: u32) -> Option<Event> {
-        let mut event = self.evds[index].queue.pop_front()?;
+        let mut event = self.evds[index].queue.pop()?;
         match &mut event {
             Event::Dto(completion) => self.reaped(completion),
             other => self.drop_stale_loan(other),
@@ -356,21 +367,37 @@ impl<T: Transport> Device<T> {
     }
 
     /// `dat_evd_dequeue` (EVD-5, EVD-6). Drives the transport when there is nothing to return.
+    pub fn evd_dequeue(&mut self, evd: Handle) -> Result<Event> {
+        match self.evd_dequeue_completion(evd)? {
+            Some(completion) => Ok(Event::Dto(completion)),
+            None => self.evd_dequeue_other(evd),
+        }
+    }
+
+    /// The common half of [`Device::evd_dequeue`]. After `None`, [`Device::evd_dequeue_other`] has the event.
     #[inline(always)]
-    pub fn evd_dequeue(&mut self, handle: Handle) -> Result<Event> {
-        let evd = self.host.evds.get_mut(handle)?;
+    pub fn evd_dequeue_completion(&mut self, handle: Handle) -> Result<Option<Completion>> {
+        let mut evd = self.host.evds.get_mut(handle)?;
         require(evd.waiter.is_none(), WAITER)?;
         evd.counters[DCNT_EVD_DEQUEUE as usize] += 1;
         if evd.queue.is_empty() {
             evd.counters[DCNT_EVD_DEQUEUE_POLL as usize] += 1;
             self.poll();
-            let evd = &mut self.host.evds[handle.index];
+            evd = &mut self.host.evds[handle.index];
             if evd.queue.is_empty() {
                 evd.counters[DCNT_EVD_DEQUEUE_NOT_FOUND as usize] += 1;
                 return Err(Error::QueueEmpty);
             }
         }
-        self.host.pop(handle.index).ok_or(Error::QueueEmpty)
+        let Some(completion) = evd.queue.pop_completion() else { return Ok(None) };
+        self.host.reaped(&completion);
+        Ok(Some(completion))
+    }
+
+    /// The rest of [`Device::evd_dequeue`].
+    pub fn evd_dequeue_other(&mut self, evd: Handle) -> Result<Event> {
+        self.host.evds.get(evd)?;
+        self.host.pop(evd.index).ok_or(Error::QueueEmpty)
     }
 
     /// Starts `dat_evd_wait`: the caller owns the EVD until [`Device::evd_wait_end`] has a result.

@@ -1,9 +1,11 @@
 //! What an EVD holds.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use rudapl_abi::*;
 
+use crate::queue::Queue;
 use crate::{Arrival, Destination, Fault, Handle, Loan, Op};
 
 /// One event. The provider turns it into a `DAT_EVENT`.
@@ -74,14 +76,68 @@ pub enum Operation {
     RecvDatagram = DAT_IB_DTO_RECV_UD as u8,
 }
 
+/// An EVD's events, in order. Completions are kept apart, so that the data path moves only plain words.
+#[derive(Default)]
+pub(crate) struct Events {
+    /// `None` stands for the next of `others`.
+    order: Queue<Option<Completion>>,
+    others: VecDeque<Event>,
+}
+
+impl Events {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn push_completion(&mut self, completion: Completion) {
+        self.order.push(Some(completion));
+    }
+
+    pub fn push(&mut self, event: Event) {
+        if let Event::Dto(completion) = event {
+            return self.push_completion(completion);
+        }
+        self.order.push(None);
+        self.others.push_back(event);
+    }
+
+    /// The oldest event, if it is a completion.
+    #[inline(always)]
+    pub fn pop_completion(&mut self) -> Option<Completion> {
+        let completion = (*self.order.get(0)?)?;
+        self.order.pop();
+        Some(completion)
+    }
+
+    pub fn pop(&mut self) -> Option<Event> {
+        self.order.pop()?.map(Event::Dto).or_else(|| self.others.pop_front())
+    }
+
+    pub fn remove(&mut self, unwanted: &Event) {
+        if self.others.contains(unwanted) {
+            let mut all = std::mem::take(self);
+            std::iter::from_fn(|| all.pop())
+                .filter(|event| event != unwanted)
+                .for_each(|event| self.push(event));
+        }
+    }
+}
+
 impl Operation {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_recv(self) -> bool {
         use Operation::*;
         matches!(self, Recv | RecvInvalidate | RecvWriteImmediate | RecvSendImmediate | RecvDatagram)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_request(op: &Op) -> Self {
         match op {
             Op::Send { .. } => Self::Send,
@@ -95,7 +151,7 @@ impl Operation {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_arrival(arrival: Arrival) -> (Self, u32) {
         match arrival {
             Arrival::Send => (Self::Recv, 0),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rudapl_abi::*;
 use slab::Slab;
 
+use crate::error::expect;
 use crate::{Error, Result};
 
 /// Names one object, and none after it is freed (GEN-3).
@@ -23,7 +24,7 @@ impl Handle {
     pub const NULL: Self = Self { serial: 0, index: 0 };
 
     /// `None` for the null handle.
-    #[inline]
+    #[inline(always)]
     pub fn get(self) -> Option<Self> {
         (self.serial != 0).then_some(self)
     }
@@ -92,12 +93,13 @@ pub(crate) struct Table<T> {
     objects: Slab<(u32, T)>,
     issuer: Arc<dyn Issuer>,
     kind: Kind,
+    invalid: Error,
     limit: u32,
 }
 
 impl<T> Table<T> {
     pub fn new(issuer: &Arc<dyn Issuer>, kind: Kind, limit: u32) -> Self {
-        Self { objects: Slab::new(), issuer: issuer.clone(), kind, limit }
+        Self { objects: Slab::new(), issuer: issuer.clone(), kind, invalid: kind.invalid(), limit }
     }
 
     pub fn insert(&mut self, make: impl FnOnce(Handle) -> T) -> Result<Handle> {
@@ -122,20 +124,17 @@ impl<T> Table<T> {
         object
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, handle: Handle) -> Result<&T> {
-        match self.objects.get(handle.index as usize) {
-            Some((serial, object)) if *serial == handle.serial => Ok(object),
-            _ => Err(self.kind.invalid()),
-        }
+        let found = self.objects.get(handle.index as usize).filter(|(serial, _)| *serial == handle.serial);
+        Ok(&expect(found, self.invalid)?.1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, handle: Handle) -> Result<&mut T> {
-        match self.objects.get_mut(handle.index as usize) {
-            Some((serial, object)) if *serial == handle.serial => Ok(object),
-            _ => Err(self.kind.invalid()),
-        }
+        let found =
+            self.objects.get_mut(handle.index as usize).filter(|(serial, _)| *serial == handle.serial);
+        Ok(&mut expect(found, self.invalid)?.1)
     }
 
     pub fn at(&self, index: u32) -> Option<&T> {
@@ -169,14 +168,14 @@ impl<T> Drop for Table<T> {
 impl<T> Index<u32> for Table<T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: u32) -> &T {
         &self.objects[index as usize].1
     }
 }
 
 impl<T> IndexMut<u32> for Table<T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut T {
         &mut self.objects[index as usize].1
     }

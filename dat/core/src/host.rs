@@ -60,13 +60,13 @@ pub(crate) enum Timer {
 
 impl Host {
     /// Request number `seq` of this connection, counting from 0, if it is posted and not complete.
-    #[inline]
+    #[inline(always)]
     pub fn request(&self, qp: Qp, seq: u64) -> Option<&Request> {
         self.eps[qp].requests.get(seq)
     }
 
     /// Every request before number `end` has succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn completed(&mut self, qp: Qp, end: u64) {
         self.complete_requests(qp, end);
     }
@@ -81,14 +81,14 @@ impl Host {
     }
 
     /// The endpoint's assigned Recvs, oldest first.
-    #[inline]
+    #[inline(always)]
     pub fn recvs(&self, qp: Qp) -> impl DoubleEndedIterator<Item = &Buffer> + ExactSizeIterator {
         self.eps[qp].recvs.iter().map(|recv| &recv.buffer)
     }
 
     /// A message starts to arrive: finds it a Recv. Asking again for the same message is harmless.
     /// It still works during a close for a disconnect, so that what has arrived can be delivered.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&mut self, qp: Qp) -> Claim {
         let ep = &self.eps[qp];
         if !ep.recvs.is_empty() && !ep.is_broken() { Claim::Ready } else { self.claim_or_wait(qp) }
@@ -104,25 +104,25 @@ impl Host {
     }
 
     /// The Recv of the arriving message, after [`Claim::Ready`].
-    #[inline]
+    #[inline(always)]
     pub fn recv_buffer(&self, qp: Qp) -> &Buffer {
-        &self.eps[qp].recvs[0].buffer
+        &self.eps[qp].recvs.get(0).expect("the message has claimed a Recv").buffer
     }
 
     /// Whether a buffer's LMRs still exist. If not, its transfer fails with [`Fault::LocalProtection`].
-    #[inline]
+    #[inline(always)]
     pub fn is_intact(&self, buffer: &Buffer) -> bool {
         self.memory.is_intact(buffer)
     }
 
     /// The device has given this SRQ buffer to `qp`. Report its outcome next, or leave it to be flushed.
-    #[inline]
+    #[inline(always)]
     pub fn taken(&mut self, qp: Qp, token: u32) {
         self.assign_from_srq(qp, token);
     }
 
     /// The oldest assigned Recv is complete.
-    #[inline]
+    #[inline(always)]
     pub fn received(&mut self, qp: Qp, length: u32, arrival: Arrival, solicited: bool) {
         // EVD-4: a device can deliver data before its connection manager reports.
         if self.eps[qp].state == EpState::CompletionPending {
@@ -180,7 +180,7 @@ impl Host {
     }
 
     /// Whether the connection's end has been reported or decided.
-    #[inline]
+    #[inline(always)]
     pub fn is_ending(&self, qp: Qp) -> bool {
         self.eps[qp].ending.is_some()
     }

@@ -21,6 +21,7 @@ mod host;
 mod ia;
 mod lent;
 mod memory;
+mod queue;
 mod sp;
 mod srq;
 mod transport;

@@ -101,9 +101,12 @@ impl Host {
         let ep = &mut self.eps[qp];
         let srq = ep.links.srq.index;
         let Some(recv) = self.srqs[srq].available.try_remove(token as usize) else { return };
-        ep.recvs.push_back(recv);
+        ep.recvs.push(recv);
+        let has_watermarks = ep.has_watermarks();
         self.check_low_watermark(srq);
-        self.check_high_watermarks(qp);
+        if has_watermarks {
+            self.check_high_watermarks(qp);
+        }
     }
 
     /// SRQ-12, SRQ-16.
@@ -277,7 +280,7 @@ impl<T: Transport> Device<T> {
         // The marker of EP-48.
         let recv = self.host.check_srq_post(srq, dto.segments, dto.cookie)?;
         self.host.srqs[srq.index].outstanding += 1;
-        self.host.eps[qp].recvs.push_back(recv);
+        self.host.eps[qp].recvs.push(recv);
         self.host.flush(qp, true);
         Ok(())
     }
@@ -289,7 +292,8 @@ impl Host {
     fn check_srq_post(&mut self, srq: Handle, segments: &[DAT_LMR_TRIPLET], cookie: u64) -> Result<Recv> {
         let srq = self.srqs.get(srq)?;
         require(segments.len() <= srq.max_segments as usize, Error::InvalidParameter(2))?;
-        let buffer = self.keys.check(&self.memory, srq.pz, segments, true)?;
+        let mut buffer = Buffer::default();
+        self.keys.check(&self.memory, srq.pz, segments, true, &mut buffer)?;
         require(srq.outstanding < srq.depth, Error::InsufficientResources(DAT_RESOURCE_SRQ))?;
         Ok(Recv { buffer, cookie, notifies: true })
     }

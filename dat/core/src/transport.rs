@@ -227,8 +227,14 @@ pub enum Op {
     SendTo(Destination),
 }
 
+impl Default for Op {
+    fn default() -> Self {
+        Self::Send { solicited: false, invalidate: None }
+    }
+}
+
 /// One entry of a request queue.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Request {
     /// What to do.
     pub op: Op,
@@ -383,6 +389,12 @@ pub trait Transport: Send + 'static {
     /// mentioned again, and core flushes whatever is left.
     fn close(&mut self, host: &mut Host, qp: Qp, how: Close);
 
+    /// Offers a plain Send on a connection with nothing outstanding. A transport that can finish it on the spot does so,
+    /// counts it as its next request, and returns true; then core completes it, and does not call `posted`.
+    #[inline(always)]
+    fn send_now(&mut self, _qp: Qp, _request: &Request) -> bool {
+        false
+    }
     /// There are new entries for [`Host::request`].
     fn posted(&mut self, host: &mut Host, qp: Qp);
     /// Core waits for every posted request to complete, suppressed ones too.

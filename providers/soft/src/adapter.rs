@@ -299,6 +299,14 @@ impl Transport for Soft {
     }
 
     #[inline(always)]
+    fn send_now(&mut self, qp: Qp, request: &Request) -> bool {
+        match (self.routes.endpoints.get(qp as usize), &mut self.shm) {
+            (Some(&Some((Part::Shm, conn))), Some(shm)) => shm.send_now(conn, request),
+            _ => false,
+        }
+    }
+
+    #[inline(always)]
     fn posted(&mut self, host: &mut Host, qp: Qp) {
         let Some((part, conn)) = self.routes.get(qp) else { return };
         if on_link!(self, host, part, |link, cx| link.posted(cx, conn)).is_none() {

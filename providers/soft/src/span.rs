@@ -32,6 +32,19 @@ impl<'a> Span<'a> {
         })
     }
 
+    /// The whole of a posted buffer, if it has one segment. Check `Host::is_intact` first.
+    #[inline(always)]
+    pub fn of_single(buffer: &'a Buffer) -> Option<Self> {
+        let segment = buffer.single()?;
+        // SAFETY: as in `of`.
+        Some(unsafe {
+            Self::new(
+                std::ptr::with_exposed_provenance_mut(segment.address as usize),
+                segment.length as usize,
+            )
+        })
+    }
+
     /// Our own bytes, as a source.
     #[inline(always)]
     pub fn reading(bytes: &'a [u8]) -> Source<'a> {
@@ -100,13 +113,16 @@ impl<'a> Span<'a> {
             body.fill(from);
         }
         let mut from = from.split(body.length).1;
+        if let Some(word) = tail.word() {
+            // SAFETY: the source has as many bytes left as the tail. Pairs with the load of whoever spins.
+            return word.store(unsafe { from.start.cast::<u64>().read_unaligned() }, Ordering::Release);
+        }
         while tail.length > 0 {
             let width = 1 << tail.start.addr().trailing_zeros().min(tail.length.ilog2());
             let (at, source, order) = (tail.start, from.start, Ordering::Release);
             // SAFETY: both have `width` bytes, and `at` is aligned to that. Pairs with the load of whoever spins.
             unsafe {
                 match width {
-                    8 => AtomicU64::from_ptr(at.cast()).store(source.cast::<u64>().read_unaligned(), order),
                     4 => AtomicU32::from_ptr(at.cast()).store(source.cast::<u32>().read_unaligned(), order),
                     2 => AtomicU16::from_ptr(at.cast()).store(source.cast::<u16>().read_unaligned(), order),
                     _ => AtomicU8::from_ptr(at).store(source.read(), order),
@@ -117,6 +133,7 @@ impl<'a> Span<'a> {
     }
 
     /// The span as the target of an atomic operation, if it is one aligned word.
+    #[inline(always)]
     pub fn word(self) -> Option<&'a AtomicU64> {
         // SAFETY: it is mapped, and has the size and the alignment.
         (self.length == 8 && self.start.addr().is_multiple_of(8))
@@ -144,23 +161,36 @@ pub fn last_word(address: u64, length: usize) -> usize {
 
 /// Copies from a buffer, starting at `offset`, until `to` is full.
 #[inline(always)]
-pub fn gather(mut to: Span<'_>, buffer: &Buffer, offset: u32) {
-    for piece in Span::of(buffer, offset, to.length as u32) {
-        to.fill(piece);
-        to = to.split(piece.length).1;
+pub fn gather(to: Span<'_>, buffer: &Buffer, offset: u32) {
+    #[inline(never)]
+    fn from_several(mut to: Span<'_>, buffer: &Buffer, offset: u32) {
+        for piece in Span::of(buffer, offset, to.length as u32) {
+            to.fill(piece);
+            to = to.split(piece.length).1;
+        }
+    }
+    match Span::of_single(buffer) {
+        Some(whole) => to.fill(whole.split(offset as usize).1),
+        None => from_several(to, buffer, offset),
     }
 }
 
 /// Copies into a buffer, starting at `offset`. `last` says that this ends the transfer.
 #[inline(always)]
 pub fn scatter<'a>(buffer: &Buffer, offset: u32, from: impl Into<Source<'a>>, last: bool) {
-    let Source(mut from) = from.into();
-    for piece in Span::of(buffer, offset, from.length as u32) {
-        if last && piece.length == from.length {
-            return piece.fill_last(from);
+    #[inline(never)]
+    fn into_any(buffer: &Buffer, offset: u32, mut from: Span<'_>, last: bool) {
+        for piece in Span::of(buffer, offset, from.length as u32) {
+            if last && piece.length == from.length {
+                return piece.fill_last(from);
+            }
+            piece.fill(from);
+            from = from.split(piece.length).1;
         }
-        piece.fill(from);
-        from = from.split(piece.length).1;
+    }
+    match (Span::of_single(buffer), from.into()) {
+        (Some(whole), from) if last && offset == 0 => whole.fill_last(from),
+        (_, Source(from)) => into_any(buffer, offset, from, last),
     }
 }
 

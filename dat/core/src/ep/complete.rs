@@ -6,12 +6,13 @@ use rudapl_abi::*;
 
 use super::{NO_MARK, Recv};
 use crate::evd::Mode;
+use crate::queue::Queue;
 use crate::*;
 
 /// An endpoint's outstanding requests, numbered from 0 for each connection.
 #[derive(Default)]
 pub(crate) struct Requests {
-    queue: VecDeque<Request>,
+    queue: Queue<Request>,
     /// The number of the oldest.
     head: u64,
     /// This one fails when its turn comes, so the transport sees neither it nor any behind it.
@@ -21,7 +22,7 @@ pub(crate) struct Requests {
 }
 
 impl Requests {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, seq: u64) -> Option<&Request> {
         if self.doomed.is_some_and(|doomed| seq >= doomed) {
             return None;
@@ -29,32 +30,38 @@ impl Requests {
         self.queue.get(seq.wrapping_sub(self.head) as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn head(&self) -> u64 {
         self.head
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.queue.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }
 
+    /// The request that is being posted.
     #[inline(always)]
-    pub fn push(&mut self, request: Request) {
-        self.queue.push_back(request);
+    pub fn staged(&mut self) -> &mut Request {
+        self.queue.vacant()
     }
 
-    /// The next request to be pushed is a bind of this RMR.
+    #[inline(always)]
+    pub fn commit(&mut self) {
+        self.queue.commit();
+    }
+
+    /// The staged request is a bind of this RMR.
     pub fn expect_bind(&mut self, rmr: Handle) {
         self.rmrs.push_back(rmr);
     }
 
-    /// The next request to be pushed cannot be carried out.
+    /// The staged request cannot be carried out.
     pub fn doom_next(&mut self) {
         self.doomed.get_or_insert(self.head + self.queue.len() as u64);
     }
@@ -91,31 +98,35 @@ impl Host {
 
     /// Completes the oldest request, if there is one (EVD-17, RMR-3, RMR-7).
     #[inline(always)]
-    fn finish_request(&mut self, qp: Qp, fault: Option<Fault>, report: bool) -> bool {
+    pub(super) fn finish_request(&mut self, qp: Qp, fault: Option<Fault>, report: bool) -> bool {
         let ep = &mut self.eps[qp];
-        let Some(request) = ep.requests.queue.front() else { return false };
+        let Some(request) = ep.requests.queue.pop() else { return false };
         let &Request { cookie, suppressed, notifies, .. } = request;
         let (operation, length) = (Operation::of_request(&request.op), request.buffer.length);
         let bind = if let Op::Bind(bind) = &request.op { Some(bind.key) } else { None };
-        ep.requests.queue.pop_front();
         ep.requests.head += 1;
         let (handle, evd) = (ep.handle, ep.links.request_evd);
-        let report = report && evd != Handle::NULL && (!suppressed || fault.is_some());
+        let report = report && evd.get().is_some() && (!suppressed || fault.is_some());
         let notifies = notifies || fault.is_some();
         if let Some(key) = bind {
-            let rmr = ep.requests.rmrs.pop_front().unwrap_or_default();
-            self.memory.finish_bind(rmr, key, fault.is_none());
-            let fault = fault.map(|fault| if fault == Fault::Flushed { fault } else { Fault::BindFailed });
-            if report {
-                self.push(evd.index, Event::Bind { rmr, cookie, fault }, notifies);
-            }
+            self.finish_bind(qp, key, cookie, fault, report.then_some(notifies));
         } else if report {
             let length = if fault.is_none() { length } else { 0 };
             let completion =
                 Completion { ep: handle, srq: Handle::NULL, cookie, length, value: 0, operation, fault };
-            self.push(evd.index, Event::Dto(completion), notifies);
+            self.push_completion(evd.index, completion, notifies);
         }
         true
+    }
+
+    #[cold]
+    fn finish_bind(&mut self, qp: Qp, key: u32, cookie: u64, fault: Option<Fault>, report: Option<bool>) {
+        let rmr = self.eps[qp].requests.rmrs.pop_front().unwrap_or_default();
+        self.memory.finish_bind(rmr, key, fault.is_none());
+        let fault = fault.map(|fault| if fault == Fault::Flushed { fault } else { Fault::BindFailed });
+        if let Some(notifies) = report {
+            self.push(self.eps[qp].links.request_evd.index, Event::Bind { rmr, cookie, fault }, notifies);
+        }
     }
 
     /// Completes the oldest assigned Recv (EVD-14, SRQ-3).
@@ -128,8 +139,7 @@ impl Host {
         solicited: bool,
     ) {
         let ep = &mut self.eps[qp];
-        let Some(&Recv { cookie, notifies, .. }) = ep.recvs.front() else { return };
-        ep.recvs.pop_front();
+        let Some(&Recv { cookie, notifies, .. }) = ep.recvs.pop() else { return };
         let (length, fault) = (outcome.unwrap_or(0), outcome.err());
         let arrival = if fault.is_some() && ep.is_datagram() { Arrival::Datagram } else { arrival };
         let (operation, value) = Operation::of_arrival(arrival);
@@ -154,7 +164,7 @@ impl Host {
             (_, Some(fault)) => log::warn!("EP {qp}: a Recv has failed: {fault:?}"),
         }
         match evd.get() {
-            Some(evd) => self.push(evd.index, Event::Dto(completion), notifies),
+            Some(evd) => self.push_completion(evd.index, completion, notifies),
             None => self.reaped(&completion),
         }
     }
@@ -189,12 +199,8 @@ impl Host {
     }
 
     /// SRQ-13, SRQ-14.
-    #[inline]
     pub(crate) fn check_high_watermarks(&mut self, qp: Qp) {
         let ep = &mut self.eps[qp];
-        if ep.soft_mark & ep.hard_mark == NO_MARK {
-            return;
-        }
         let count = ep.recvs.len() as u32 + if ep.attr.watermark_counts_queued { ep.queued } else { 0 };
         let (handle, too_many) = (ep.handle, count > ep.hard_mark);
         if count > ep.soft_mark {
@@ -209,6 +215,11 @@ impl Host {
 }
 
 impl super::Ep {
+    #[inline(always)]
+    pub(crate) fn has_watermarks(&self) -> bool {
+        self.soft_mark & self.hard_mark != NO_MARK
+    }
+
     /// Counts a transfer; each counter of transfers is followed by that of their bytes.
     #[inline(always)]
     pub(crate) fn count(&mut self, counter: u32, bytes: u32) {

@@ -6,7 +6,6 @@ mod connect;
 mod modify;
 mod post;
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
 
@@ -20,6 +19,7 @@ pub use self::post::Dto;
 use crate::error::require;
 use crate::evd::Mode;
 use crate::lent::Lent;
+use crate::queue::Queue;
 use crate::*;
 
 /// An endpoint's state; the values of `DAT_EP_STATE` (EP-5).
@@ -40,6 +40,7 @@ pub enum EpState {
 
 impl EpState {
     /// The error of a call that this state does not allow.
+    #[cold]
     pub(crate) fn refusal(self) -> Error {
         Error::InvalidState(match self {
             Self::Unconnected => DAT_INVALID_STATE_EP_UNCONNECTED,
@@ -93,7 +94,7 @@ pub struct EpInfo {
 }
 
 /// A receive buffer.
-#[derive(Clone, Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Recv {
     pub buffer: Buffer,
     pub cookie: u64,
@@ -109,7 +110,7 @@ pub(crate) struct Ep {
     pub limits: Limits,
     pub requests: Requests,
     /// Buffers assigned to it: at the post, or with an SRQ when a message starts to arrive.
-    pub recvs: VecDeque<Recv>,
+    pub recvs: Queue<Recv>,
     /// The transport waits for a Recv.
     pub starved: bool,
     /// Its Recv completions that are not yet dequeued.
@@ -275,7 +276,7 @@ impl Host {
                 links,
                 limits,
                 requests: Requests::default(),
-                recvs: VecDeque::new(),
+                recvs: Queue::default(),
                 starved: false,
                 queued: 0,
                 soft_mark: soft_mark(&attr),

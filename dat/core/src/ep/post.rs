@@ -2,7 +2,7 @@
 
 use rudapl_abi::*;
 
-use super::Recv;
+use super::Ep;
 use crate::error::require;
 use crate::evd::Mode;
 use crate::*;
@@ -41,12 +41,24 @@ impl<T: Transport> Device<T> {
     #[inline(always)]
     pub fn post_send(&mut self, ep: Handle, dto: Dto<'_>, invalidate: Option<u32>) -> Result<()> {
         let op = Op::Send { solicited: dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0, invalidate };
-        let request = self.prepare(ep, op, dto, 5)?;
         require(
             invalidate.is_none() || self.host.memory.capabilities().ep_windows,
             Error::ModelNotSupported,
         )?;
-        self.submit(ep.index, request, DCNT_EP_POST_SEND);
+        self.make_room(ep)?;
+        let (qp, endpoint) = (ep.index, self.host.stage(ep, op, dto, 5)?);
+        let idle = endpoint.requests.is_empty() && endpoint.state == EpState::Connected;
+        let request = endpoint.requests.staged();
+        let length = request.buffer.length;
+        let sent = idle && invalidate.is_none() && self.transport.send_now(qp, request);
+        endpoint.count(DCNT_EP_POST_SEND, length);
+        if sent {
+            endpoint.requests.commit();
+            self.host.finish_request(qp, None, true);
+            self.settle();
+        } else {
+            self.enqueue(qp);
+        }
         Ok(())
     }
 
@@ -59,25 +71,25 @@ impl<T: Transport> Device<T> {
         target: &DAT_RMR_TRIPLET,
         immediate: Option<u32>,
     ) -> Result<()> {
-        let request = self.prepare(ep, Op::Write { remote: remote(target), immediate }, dto, 6)?;
         require(
             immediate.is_none() || self.host.memory.capabilities().immediate_data,
             Error::ModelNotSupported,
         )?;
+        let request = self.prepare(ep, Op::Write { remote: remote(target), immediate }, dto, 6)?;
         require(request.buffer.length <= target.segment_length, Error::Length)?;
         let counter = if immediate.is_some() { DCNT_EP_POST_WRITE_IMM } else { DCNT_EP_POST_WRITE };
-        self.submit(ep.index, request, counter);
+        self.submit(ep.index, counter);
         Ok(())
     }
 
     /// `dat_ep_post_rdma_read` (DTO-4, DTO-13, DTO-14).
     pub fn post_read(&mut self, ep: Handle, dto: Dto<'_>, source: &DAT_RMR_TRIPLET) -> Result<()> {
-        let mut request = self.prepare(ep, Op::Read { remote: remote(source) }, dto, 6)?;
+        let request = self.prepare(ep, Op::Read { remote: remote(source) }, dto, 6)?;
         if !dto.segments.is_empty() {
             require(request.buffer.length >= source.segment_length, Error::Length)?;
             request.buffer.truncate(source.segment_length);
         }
-        self.submit_read(ep.index, request, DCNT_EP_POST_READ);
+        self.submit_read(ep.index, DCNT_EP_POST_READ);
         Ok(())
     }
 
@@ -111,12 +123,12 @@ impl<T: Transport> Device<T> {
             }
             None => (Op::FetchAdd { remote: remote(target), add: operand }, DCNT_EP_POST_FETCH_ADD),
         };
-        let mut request = self.prepare(ep, op, dto, 7)?;
         require(self.host.memory.capabilities().atomics, Error::ModelNotSupported)?;
+        let request = self.prepare(ep, op, dto, 7)?;
         require(request.buffer.length >= 8 && target.segment_length >= 8, Error::Length)?;
         require(target.virtual_address.is_multiple_of(8), Error::InvalidParameter(6))?;
         request.buffer.truncate(8);
-        self.submit_read(ep.index, request, counter);
+        self.submit_read(ep.index, counter);
         Ok(())
     }
 
@@ -125,8 +137,8 @@ impl<T: Transport> Device<T> {
         self.host.eps.get(ep)?;
         require(self.host.datagrams.has_route(to.route), Error::InvalidParameter(5))?;
         self.open_datagram(ep.index)?;
-        let request = self.prepare(ep, Op::SendTo(to), dto, 7)?;
-        self.submit(ep.index, request, DCNT_EP_POST_SEND_UD);
+        self.prepare(ep, Op::SendTo(to), dto, 7)?;
+        self.submit(ep.index, DCNT_EP_POST_SEND_UD);
         Ok(())
     }
 
@@ -145,86 +157,67 @@ impl<T: Transport> Device<T> {
         require(!fixed || va_type != DAT_VA_TYPE_ZB, Error::ModelNotSupported)?;
         // A bind is checked like an empty Write, and takes that one's place.
         let stand_in = Op::Write { remote: Remote::default(), immediate: None };
-        let mut request = self.prepare(ep, stand_in, Dto { segments: &[], ..dto }, 8)?;
+        self.prepare(ep, stand_in, Dto { segments: &[], ..dto }, 8)?;
         let triplet = dto.segments.first().copied().unwrap_or_default();
         let pz = self.host.eps[ep.index].links.pz;
         let bind = self.host.memory.begin_bind(rmr, pz, lmr, triplet, privileges, va_type)?;
-        request.op = Op::Bind(Box::new(bind));
+        self.host.eps[ep.index].requests.staged().op = Op::Bind(Box::new(bind));
         self.host.eps[ep.index].requests.expect_bind(rmr);
-        self.enqueue(ep.index, request);
+        self.enqueue(ep.index);
         Ok(bind.key)
     }
 
-    /// The checks that all requests share (EP-18, DTO-11, DTO-13).
     #[inline(always)]
-    fn prepare(&mut self, handle: Handle, op: Op, dto: Dto<'_>, flags_argument: u32) -> Result<Request> {
-        let ep = self.host.eps.get(handle)?;
-        if ep.requests.len() >= ep.limits.requests as usize {
-            self.make_room(handle.index)?;
-        }
-        let host = &mut self.host;
-        let ep = &host.eps[handle.index];
-        require(matches!(ep.state, EpState::Connected | EpState::Disconnected), ep.state.refusal())?;
-        require(ep.is_datagram() == matches!(op, Op::SendTo(_)), Error::InvalidParameter(1))?;
-        let limits = &ep.limits;
-        let (allowed, max_segments, written) = match op {
-            Op::Send { .. } | Op::SendTo(_) => (SEND_FLAGS, limits.send_segments, false),
-            Op::Write { immediate: Some(_), .. } => (SEND_FLAGS, limits.write_segments, false),
-            Op::Write { .. } | Op::Bind(_) => (REQUEST_FLAGS, limits.write_segments, false),
-            Op::Read { .. } => (REQUEST_FLAGS, limits.read_segments, true),
-            Op::FetchAdd { .. } | Op::CompareSwap { .. } => (REQUEST_FLAGS, 1, true),
-        };
-        require(dto.segments.len() <= max_segments as usize, Error::InvalidParameter(2))?;
-        let notifies = notifies(dto.flags, allowed, limits.request_mode, flags_argument)?;
-        let buffer = host.keys.check(&host.memory, ep.links.pz, dto.segments, written)?;
-        require(written || buffer.length <= limits.message_size, Error::Length)?;
-        Ok(Request {
-            op,
-            buffer,
-            fenced: dto.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0,
-            suppressed: dto.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0,
-            solicited: dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0,
-            notifies,
-            cookie: dto.cookie,
-        })
+    fn prepare(&mut self, ep: Handle, op: Op, dto: Dto<'_>, flags_argument: u32) -> Result<&mut Request> {
+        self.make_room(ep)?;
+        Ok(self.host.stage(ep, op, dto, flags_argument)?.requests.staged())
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, ep: Handle) -> Result<()> {
+        if self.host.eps.get(ep)?.is_full() { self.poll_for_room(ep.index) } else { Ok(()) }
     }
 
     /// The queue looks full, but a program that suppresses its completions may never have polled.
     #[cold]
-    fn make_room(&mut self, qp: Qp) -> Result<()> {
+    fn poll_for_room(&mut self, qp: Qp) -> Result<()> {
         self.poll();
         let ep = &self.host.eps[qp];
-        require(ep.requests.len() < ep.limits.requests as usize || ep.state != EpState::Connected, FULL)
+        require(!ep.is_full() || ep.state != EpState::Connected, FULL)
     }
 
     /// DTO-10.
-    fn submit_read(&mut self, qp: Qp, request: Request, counter: u32) {
+    fn submit_read(&mut self, qp: Qp, counter: u32) {
         let ep = &mut self.host.eps[qp];
+        let length = ep.requests.staged().buffer.length;
         match counter {
-            DCNT_EP_POST_READ => ep.count(counter, request.buffer.length),
+            DCNT_EP_POST_READ => ep.count(counter, length),
             _ => ep.counters[counter as usize] += 1,
         }
         if ep.limits.reads_out > 0 || ep.state == EpState::Disconnected {
-            return self.enqueue(qp, request);
+            return self.enqueue(qp);
         }
         log::error!("EP {qp} cannot carry out an RDMA Read or an atomic: its max_rdma_read_out is 0");
         ep.requests.doom_next();
-        ep.requests.push(request);
+        ep.requests.commit();
         self.transport.drain(&mut self.host, qp);
         self.host.after_requests(qp);
         self.settle();
     }
 
     #[inline(always)]
-    fn submit(&mut self, qp: Qp, request: Request, counter: u32) {
-        self.host.eps[qp].count(counter, request.buffer.length);
-        self.enqueue(qp, request);
+    fn submit(&mut self, qp: Qp, counter: u32) {
+        let ep = &mut self.host.eps[qp];
+        let length = ep.requests.staged().buffer.length;
+        ep.count(counter, length);
+        self.enqueue(qp);
     }
 
-    #[inline(always)]
-    fn enqueue(&mut self, qp: Qp, request: Request) {
+    /// Posts the staged request.
+    #[inline(never)]
+    fn enqueue(&mut self, qp: Qp) {
         let ep = &mut self.host.eps[qp];
-        ep.requests.push(request);
+        ep.requests.commit();
         if ep.state == EpState::Disconnected {
             return self.host.flush(qp, true);
         }
@@ -237,26 +230,68 @@ impl<T: Transport> Device<T> {
     pub fn post_recv(&mut self, handle: Handle, dto: Dto<'_>) -> Result<()> {
         let (qp, host) = (handle.index, &mut self.host);
         let ep = host.eps.get_mut(handle)?;
-        if ep.links.srq != Handle::NULL {
+        if ep.links.srq.get().is_some() {
             return self.post_recv_through(qp, dto);
         }
         require(dto.segments.len() <= ep.limits.recv_segments as usize, Error::InvalidParameter(2))?;
         let notifies = notifies(dto.flags, DAT_COMPLETION_EVD_THRESHOLD_FLAG, ep.limits.recv_mode, 5)?;
-        let buffer = host.keys.check(&host.memory, ep.links.pz, dto.segments, true)?;
+        let recv = ep.recvs.vacant();
+        host.keys.check(&host.memory, ep.links.pz, dto.segments, true, &mut recv.buffer)?;
+        (recv.cookie, recv.notifies) = (dto.cookie, notifies);
+        let length = recv.buffer.length;
         require(ep.recvs.len() < ep.limits.recvs as usize, FULL)?;
-        ep.count(DCNT_EP_POST_RECV, buffer.length);
-        ep.recvs.push_back(Recv { buffer, cookie: dto.cookie, notifies });
+        ep.recvs.commit();
+        ep.count(DCNT_EP_POST_RECV, length);
         ep.has_had_recvs = true;
         let (state, starved) = (ep.state, std::mem::take(&mut ep.starved));
         if state == EpState::Disconnected {
             host.flush(qp, true);
             return Ok(());
         }
-        host.check_high_watermarks(qp);
+        if ep.has_watermarks() {
+            host.check_high_watermarks(qp);
+        }
         if starved || (T::OFFLOADED && state.is_open()) {
             self.transport.recv_posted(host, qp);
         }
         self.settle();
         Ok(())
+    }
+}
+
+impl Ep {
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.requests.len() >= self.limits.requests as usize
+    }
+}
+
+impl Host {
+    /// Makes the checks that all requests share (EP-18, DTO-11, DTO-13), and fills in the staged request.
+    #[inline(always)]
+    fn stage(&mut self, ep: Handle, op: Op, dto: Dto<'_>, flags_argument: u32) -> Result<&mut Ep> {
+        let ep = &mut self.eps[ep.index];
+        if !matches!(ep.state, EpState::Connected | EpState::Disconnected) {
+            return Err(ep.state.refusal());
+        }
+        require(ep.is_datagram() == matches!(op, Op::SendTo(_)), Error::InvalidParameter(1))?;
+        let limits = &ep.limits;
+        let (allowed, max_segments, written) = match op {
+            Op::Send { .. } | Op::SendTo(_) => (SEND_FLAGS, limits.send_segments, false),
+            Op::Write { immediate: Some(_), .. } => (SEND_FLAGS, limits.write_segments, false),
+            Op::Write { .. } | Op::Bind(_) => (REQUEST_FLAGS, limits.write_segments, false),
+            Op::Read { .. } => (REQUEST_FLAGS, limits.read_segments, true),
+            Op::FetchAdd { .. } | Op::CompareSwap { .. } => (REQUEST_FLAGS, 1, true),
+        };
+        require(dto.segments.len() <= max_segments as usize, Error::InvalidParameter(2))?;
+        let notifies = notifies(dto.flags, allowed, limits.request_mode, flags_argument)?;
+        let request = ep.requests.staged();
+        (request.op, request.cookie, request.notifies) = (op, dto.cookie, notifies);
+        request.fenced = dto.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0;
+        request.suppressed = dto.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0;
+        request.solicited = dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0;
+        self.keys.check(&self.memory, ep.links.pz, dto.segments, written, &mut request.buffer)?;
+        require(written || request.buffer.length <= limits.message_size, Error::Length)?;
+        Ok(ep)
     }
 }

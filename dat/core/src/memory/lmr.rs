@@ -54,25 +54,25 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    #[inline]
+    #[inline(always)]
     pub fn is_live(&self) -> bool {
         self.live.load(Ordering::Relaxed)
     }
 
     /// The address by which the consumer names the first byte (LMR-9).
-    #[inline]
+    #[inline(always)]
     pub fn base(&self) -> u64 {
         if self.range.zero_based { 0 } else { self.range.address }
     }
 
     /// The transport's address for the consumer's, if the bytes are all inside.
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, address: u64, length: u32) -> Option<u64> {
         let offset = self.offset(address.checked_sub(self.base())?, length)?;
         Some(self.registration.origin + offset)
     }
 
-    #[inline]
+    #[inline(always)]
     fn offset(&self, offset: u64, length: u32) -> Option<u64> {
         (offset.checked_add(length.into())? <= self.range.length).then_some(offset)
     }
@@ -183,11 +183,11 @@ impl Memory {
     }
 
     #[cold]
-    pub(crate) fn region(&self, key: u32) -> Option<Arc<Region>> {
-        self.books().lmr_by_key(key).map(|lmr| lmr.region.clone())
+    pub(crate) fn look_up(&self, key: u32, line: &mut Option<Arc<Region>>) {
+        *line = self.books().lmr_by_key(key).map(|lmr| lmr.region.clone());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_intact(&self, buffer: &Buffer) -> bool {
         buffer.epoch == self.epoch() || self.check_again(buffer)
     }
@@ -195,7 +195,7 @@ impl Memory {
     #[cold]
     fn check_again(&self, buffer: &Buffer) -> bool {
         let books = self.books();
-        buffer.segments.iter().all(|segment| {
+        buffer.segments().iter().all(|segment| {
             books.lmr_by_key(segment.key).is_some_and(|Lmr { region, .. }| {
                 let offset = segment.address.checked_sub(region.registration.origin);
                 region.pz == buffer.pz && offset.and_then(|at| region.offset(at, segment.length)).is_some()

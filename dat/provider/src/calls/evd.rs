@@ -63,13 +63,18 @@ pub fn dat_evd_post_se<T: Adapter>(evd: Raw, event: In<DAT_EVENT>) -> Result<()>
 
 #[inline(always)]
 pub fn dat_evd_dequeue<T: Adapter>(evd: Raw, out: Out<DAT_EVENT>) -> Result<()> {
-    let (place, event) = evd.device::<T, _>(
+    evd.device::<T, _>(
         Kind::Evd,
         #[inline(always)]
-        |device, evd| Ok((out.required(2)?, device.evd_dequeue(evd)?)),
-    )?;
-    event::write(&place, evd.0, event);
-    Ok(())
+        |device, handle| {
+            let place = out.required(2)?;
+            match device.evd_dequeue_completion(handle)? {
+                Some(completion) => event::write_completion(&place, evd.0, completion),
+                None => event::write(&place, evd.0, device.evd_dequeue_other(handle)?),
+            }
+            Ok(())
+        },
+    )
 }
 
 pub fn dat_evd_wait<T: Adapter>(

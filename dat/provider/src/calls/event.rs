@@ -10,8 +10,7 @@ fn status(fault: Option<Fault>) -> DAT_DTO_COMPLETION_STATUS {
 }
 
 #[inline(always)]
-pub fn write(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
-    let Event::Dto(completion) = event else { return write_other(place, evd, event) };
+pub fn write_completion(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, completion: Completion) {
     let Completion { ep, cookie, length, value, operation, fault, .. } = completion;
     let dto_completion_event_data = DAT_DTO_COMPLETION_EVENT_DATA {
         ep_handle: to_c(ep),
@@ -48,11 +47,11 @@ fn connection(ep: Handle, data: Loan) -> DAT_CONNECTION_EVENT_DATA {
 }
 
 #[inline(never)]
-fn write_other(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
+pub fn write(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
     let mut data = DAT_EVENT_DATA::default();
     let mut extension = None;
     let number = match event {
-        Event::Dto(_) => return write(place, evd, event),
+        Event::Dto(completion) => return write_completion(place, evd, completion),
         Event::Foreign(event) => return write(place, evd, *event),
         Event::Bind { rmr, cookie, fault } => {
             let (rmr_handle, user_cookie, status) = (to_c(rmr), DAT_CONTEXT { as_64: cookie }, status(fault));
@@ -92,6 +91,7 @@ fn write_other(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
         }
         Event::Async { number, object, reason } => {
             let line = Slot::of(object).registration().filter(|_| kind_of(object) == Kind::Ia as u32);
+            // This may run under the device's lock. A registry only looks the handle up.
             let dat_handle = line.map_or(to_c(object), |line| line.public_handle(object));
             data.asynch_error_event_data = DAT_ASYNCH_ERROR_EVENT_DATA { dat_handle, reason: count(reason) };
             number

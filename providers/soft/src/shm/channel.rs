@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
-use rudapl_core::{Close, Ending, Fault};
+use rudapl_core::{Close, Ending, Fault, Request};
 
 use super::handshake::{Identity, Socket};
 use super::layout::{BROKEN, Connection, DISCONNECTED, REPLY_LINES, REQUEST_LINES, Side};
@@ -213,6 +213,11 @@ impl Channel {
             wire.ring();
         }
         Ok(worked)
+    }
+
+    #[inline(always)]
+    pub fn send_now(&mut self, request: &Request) -> bool {
+        self.wire.peer_closed() == 0 && self.outbound.send_now(&self.wire, request)
     }
 
     /// Starts what has been posted. Returns whether the connection has to be polled for it.

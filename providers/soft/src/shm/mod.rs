@@ -22,7 +22,7 @@ use std::sync::Weak;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
-use rudapl_core::{Armed, Close, Ending, Fault, ListenerId};
+use rudapl_core::{Armed, Close, Ending, Fault, ListenerId, Request};
 use rudapl_provider::fork::Fd;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -89,6 +89,13 @@ impl Shm {
             peers: HashMap::new(),
             probe: Box::new(crate::random()),
         })
+    }
+
+    /// See `Transport::send_now`.
+    #[inline(always)]
+    pub fn send_now(&mut self, conn: Conn, request: &Request) -> bool {
+        let Some(channel) = channel(&mut self.entries, conn) else { return false };
+        channel.send_now(request)
     }
 
     #[inline]

@@ -108,6 +108,17 @@ impl Outbound {
         self.oldest().filter(|_| start <= self.ring.refresh(&wire.theirs().requests_done.0))
     }
 
+    /// Sends a message of one record, if there is room. Nothing may be outstanding.
+    #[inline(always)]
+    pub fn send_now(&mut self, wire: &Wire, request: &Request) -> bool {
+        let sent = request.buffer.length() <= FRAGMENT && self.send(wire, request, None).is_ok();
+        if sent {
+            self.next += 1;
+            wire.ring();
+        }
+        sent
+    }
+
     /// Starts as many requests as can go, and says whether anything did.
     #[inline(always)]
     pub fn start(&mut self, wire: &Wire, cx: &mut Cx<'_>) -> Result<bool, Break> {

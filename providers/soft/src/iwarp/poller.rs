@@ -29,6 +29,8 @@ pub enum Alarm {
     Grace,
     /// The responder may have missed the ready-to-receive message.
     Nudge,
+    /// An initiator with no ready-to-receive message has had time to read the Reply.
+    Release,
 }
 
 /// A level-triggered epoll set, and a set of alarms.

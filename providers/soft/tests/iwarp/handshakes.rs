@@ -27,14 +27,28 @@ fn a_responder_is_silent_until_an_initiator_without_ready_to_receive_has_sent() 
         peer.greet(REQUEST, flags, revision, &[limits, b"hello"].concat());
         let (cr, data) = ia.call();
         assert_eq!(data, b"hello");
+        let start = Instant::now();
         ep.accept(cr, b"welcome");
         assert_eq!(peer.greeting(REPLY), (flags, revision, [limits, b"welcome"].concat()));
         ia.expect(DAT_CONNECTION_EVENT_ESTABLISHED);
         ep.send(&[memory]);
-        assert!(peer.hears_nothing());
+        assert!(peer.hears_nothing() || start.elapsed() >= Duration::from_secs(1));
         peer.say(&Frame::send(1, b"theirs"));
         assert_eq!(peer.hear(), Frame::send(1, b"ours"));
     }
+}
+
+#[test]
+fn a_server_that_speaks_first_is_heard_by_an_initiator_without_ready_to_receive() {
+    let ia = Ia::open("tcp");
+    let (mut peer, ep, start) = (Peer::dial(ia.listen()), ia.ep(), Instant::now());
+    peer.greet(REQUEST, ENHANCED, 2, &[0, 4, 0, 4]);
+    ep.accept(ia.call().0, b"");
+    ia.expect(DAT_CONNECTION_EVENT_ESTABLISHED);
+    ep.send(&[ia.holding(b"ours")]);
+    peer.greeting(REPLY);
+    assert_eq!(peer.hear(), Frame::send(1, b"ours"));
+    assert!(start.elapsed() >= Duration::from_secs(1));
 }
 
 #[test]

@@ -23,6 +23,9 @@ use super::poller::{Alarm, Token};
 use super::socket::{Delivery, Socket};
 use super::wire::{Cause, Ready, Role, Terminate, Terms};
 
+/// Linux's siw fails on bytes right behind the Reply, and never says that it is ready. Some servers speak first,
+/// so its own first frame may never come.
+const HOLD_FOR: Duration = Duration::from_secs(1);
 /// Linux's siw misses a frame that comes while it is still accepting, until another follows.
 const NUDGE_AFTER: Duration = Duration::from_millis(100);
 
@@ -43,7 +46,7 @@ pub struct Stream {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// A responder sends nothing until the initiator has (RFC 5044 section 7.1.2).
+    /// A responder sends nothing until the initiator has (RFC 5044 section 7.1.2), but see [`HOLD_FOR`].
     Listening,
     Open,
     /// The end is reported, and the peer is to be told why.
@@ -93,7 +96,10 @@ impl Stream {
                 shared.awaited.insert(self.token);
                 shared.poller.set(cx.host, self.token, Alarm::Deadline, shared.settings.timeout);
             }
-            None => _ = cx.established(self.qp, &[]),
+            None => {
+                shared.poller.set(cx.host, self.token, Alarm::Release, HOLD_FOR);
+                cx.established(self.qp, &[]);
+            }
         }
         self.watch(shared, cx);
     }
@@ -122,6 +128,10 @@ impl Stream {
             Alarm::Confirm => self.confirm(shared, cx),
             Alarm::Watchdog => self.check_delivery(shared, cx),
             Alarm::Grace => self.check_grace(shared, cx),
+            Alarm::Release => {
+                self.state = State::Open;
+                self.flush(shared, cx);
+            }
             Alarm::Nudge if self.heard => {}
             Alarm::Nudge => self.send_ready(shared, cx, Ready::Write),
         }

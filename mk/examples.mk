@@ -18,6 +18,8 @@ $(EXAMPLES): $(HEADERS) | all
 		xargs $(CC) $(CFLAGS) $(C_WARNINGS) -o $@ $(filter %.c,$^)
 
 test-examples: $(EXAMPLES) ## the examples in C and in Rust, on shared memory and TCP
+	sed -n '/^```rust$$/,/^```$$/{/^```/!p}' README.md | diff - examples/hello.rs
+	sed -n '/^```c$$/,/^```$$/{/^```/!p}' README.md | diff - examples/hello.c
 	examples/check $(BUILD) rudapl-shm rudapl-tcp
 	$(CARGO) run -q --profile quick --example hello | grep -x 'Hello, RDMA!'
 	$(CARGO) run -q --profile quick --example counter | grep '^400 different .* at 400\.$$'

@@ -115,7 +115,7 @@ impl<T: Transport> Device<T> {
         } else {
             let before = ep.state;
             require(named.is_none() || before == EpState::Unconnected, before.refusal())?;
-            let spec = ep.queue_spec()?;
+            let spec = ep.queue_spec(&host.srqs)?;
             ep.set_state(EpState::CompletionPending);
             if let Err(refusal) = self.transport.accept(host, request, qp, &spec, data) {
                 host.eps[qp].set_state(before);

@@ -121,7 +121,7 @@ impl<T: Transport> Device<T> {
 
     fn make_datagram_queues(&mut self, qp: Qp) -> Result<()> {
         let ep = &mut self.host.eps[qp];
-        let (spec, before) = (ep.queue_spec()?, ep.state);
+        let (spec, before) = (ep.queue_spec(&self.host.srqs)?, ep.state);
         ep.set_state(EpState::Connected);
         self.transport.open_datagram(&mut self.host, qp, &spec).map_err(|refusal| {
             self.host.eps[qp].set_state(before);

@@ -1,16 +1,15 @@
-/* Stable Rust cannot read a va_list. On x86-64 and AArch64 one is passed as a pointer to its state. */
+/* Stable Rust cannot read a va_list. On x86-64 and AArch64 one is passed as a pointer to its state.
+ */
 #include <stdarg.h>
 #include <stdint.h>
 
 /* NOLINTBEGIN(clang-analyzer-valist.Uninitialized): the registry has started the list. */
 
-__attribute__((visibility("hidden"))) uint32_t rudapl_va_u32(va_list *list)
-{
+__attribute__((visibility("hidden"))) uint32_t rudapl_va_u32(va_list *list) {
     return va_arg(*list, uint32_t);
 }
 
-__attribute__((visibility("hidden"))) uint64_t rudapl_va_u64(va_list *list)
-{
+__attribute__((visibility("hidden"))) uint64_t rudapl_va_u64(va_list *list) {
     return va_arg(*list, uint64_t);
 }
 

@@ -151,7 +151,7 @@ impl<T: Transport> Device<T> {
             return self.look_up(qp, to, qualifier, timeout, data, now);
         }
         ep.state.must_be(EpState::Unconnected)?;
-        let spec = ep.queue_spec()?;
+        let spec = ep.queue_spec(&host.srqs)?;
         ep.set_state(EpState::Active);
         ep.reached = false;
         if let Err(refusal) = self.transport.connect(host, qp, &spec, to, data) {

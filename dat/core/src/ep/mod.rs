@@ -18,8 +18,10 @@ pub use self::modify::EpChange;
 pub use self::post::Dto;
 use crate::error::require;
 use crate::evd::Mode;
+use crate::handle::Table;
 use crate::lent::Lent;
 use crate::queue::Queue;
+use crate::srq::Srq;
 use crate::*;
 
 /// An endpoint's state; the values of `DAT_EP_STATE` (EP-5).
@@ -158,17 +160,20 @@ impl Ep {
     }
 
     /// The queues that a connection needs; also checks that the endpoint can have one (EP-2, CR-3).
-    pub fn queue_spec(&self) -> Result<QueueSpec> {
+    pub fn queue_spec(&self, srqs: &Table<Srq>) -> Result<QueueSpec> {
         let zone = self.zone.ok_or(Kind::Pz.invalid())?;
         require(self.links.connect_evd != EvdRef::None, Error::InvalidHandle(DAT_INVALID_HANDLE_EVD_CONN))?;
         let limits = &self.limits;
+        // SRQ-29: a device would hand out the buffers of a failed SRQ, so it gets an empty queue instead.
+        let srq = self.links.srq.get().filter(|srq| !srqs[srq.index].breaks_connections());
+        let least = u32::from(srq.is_none());
         Ok(QueueSpec {
             zone,
-            srq: self.links.srq.get().map(|srq| srq.index),
+            srq: srq.map(|srq| srq.index),
             max_requests: limits.requests,
-            max_recvs: limits.recvs,
+            max_recvs: limits.recvs.max(least),
             max_request_segments: limits.send_segments.max(limits.read_segments).max(limits.write_segments),
-            max_recv_segments: limits.recv_segments,
+            max_recv_segments: limits.recv_segments.max(least),
             max_reads_in: limits.reads_in,
             max_reads_out: limits.reads_out,
             solicited_wait: limits.recv_mode == Mode::Solicited,

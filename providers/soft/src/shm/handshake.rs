@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rudapl_provider::fork::Fd;
 use rustix::io::Errno;
 use rustix::net::{self, *};
+use rustix::process::{Pid, geteuid, test_kill_process};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::link::MAX_HANDSHAKE_DATA;
@@ -145,7 +146,11 @@ impl Socket {
         let known = unsafe {
             libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
         } == 0;
-        (known && peer.uid == rustix::process::geteuid().as_raw()).then_some(peer.pid as u32)
+        // In a user namespace, every user from outside it reads as this one. Only the real one may be signalled.
+        const OVERFLOW_UID: u32 = 65534;
+        let signallable = || Pid::from_raw(peer.pid).is_some_and(|pid| test_kill_process(pid).is_ok());
+        let is_us = known && peer.uid == geteuid().as_raw() && (peer.uid != OVERFLOW_UID || signallable());
+        is_us.then_some(peer.pid as u32)
     }
 
     pub fn send(&self, message: &Message, fds: &[BorrowedFd<'_>]) -> io::Result<()> {

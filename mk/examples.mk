@@ -34,5 +34,5 @@ test-cli: all ## the rudapl command, and doctor in broken set-ups
 
 test-cli-verbs: $(EXAMPLES) ## the command and the C examples on verbs, in the guest
 	@$(NEED) python3 iproute2 libdapl2
-	conformance/guest/run sh -ec '$(CLI_TESTS) -p "guest_*.py"; \
-		RUDAPL_IFACE=d0 examples/check $(BUILD) rudapl-verbs'
+	conformance/guest/run sh -ec 'RUDAPL_IFACE=d0 examples/check $(BUILD) rudapl-verbs; \
+		$(CLI_TESTS) -p "guest_*.py"'

@@ -33,22 +33,19 @@ def port_down() -> Iterator[None]:
         switch("up", "ACTIVE")
 
 
-class Verbs(Case):
+class OnDevice(Case):
     def setUp(self) -> None:
         super().setUp()
         self.env["RUDAPL_IFACE"] = "d0"
         self.conf.write_text(line("mine", VERBS, "d0 0"))
 
+
+class Verbs(OnDevice):
     def test_conf_puts_the_device_first_and_satisfies_doctor(self) -> None:
         self.conf.write_text(self.rudapl("conf"))
         said = self.rudapl("doctor")
         self.assertIn("port 1 of rxe0 is ACTIVE, Ethernet, d0 = 192.0.2.1", said)
         self.assertIn("usable: ofa-v2-d0 (line 2), ofa-v2-rxe0-1 (line 3), rudapl-soft", said)
-
-    def test_port_that_is_down(self) -> None:
-        with port_down():
-            names = ["mine", "rudapl-verbs"]
-            self.assert_diagnosis("port-down", "port 1 of rxe0 is DOWN", "ip link set d0 up", names)
 
     def test_wrong_interface_name(self) -> None:
         for parameters, cause in [
@@ -75,3 +72,12 @@ class Verbs(Case):
         [ia] = self.json("info", "theirs")["ias"]
         self.assertEqual(ia["served_by"], "libdaplofa.so.2")
         self.assert_pings("theirs")
+
+
+class WithPortDown(OnDevice):
+    """Last by name: once the guest's interface has been down, no provider connects on it again."""
+
+    def test_port_that_is_down(self) -> None:
+        with port_down():
+            names = ["mine", "rudapl-verbs"]
+            self.assert_diagnosis("port-down", "port 1 of rxe0 is DOWN", "ip link set d0 up", names)

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use rudapl::{CloseReason, Cno, Completion, ConnectionRequest, Ep, EpId, Evd, Event, Ia, Operation, Pz};
+use rudapl::{CloseReason, Completion, ConnectionRequest, Ep, EpId, Evd, Event, Ia, Operation, Pz};
 use serde_json::json;
 
 use super::{Args, GREETING, MAX_SIZE, open};
@@ -37,7 +37,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let mut clients = HashMap::<EpId, Client>::new();
     loop {
-        match events.next()? {
+        match events.next(!clients.is_empty())? {
             Event::Request(request) => {
                 let peer = request.peer().map_or("an unknown address".into(), |peer| peer.to_string());
                 match admit(request, &pz, &events, clients.len()) {
@@ -78,7 +78,7 @@ fn admit(request: ConnectionRequest, pz: &Pz, events: &Events, clients: usize) -
     let size = u32::from_be_bytes(*size.context("it is not `rudapl ping`")?);
     ensure!(size <= MAX_SIZE, "its messages are too large");
     ensure!(clients < MAX_CLIENTS, "{MAX_CLIENTS} clients are connected already");
-    let Events { connections, completions, .. } = events;
+    let Events { connections, completions } = events;
     let ep = pz.ep_builder(connections).recv_evd(completions).request_evd(completions).build()?;
     for buffer in pz.buffers(BUFFERS, size as usize)? {
         ep.post_recv(buffer)?;
@@ -105,31 +105,33 @@ impl Client {
     }
 }
 
-/// Two EVDs, since OpenFabrics DAPL cannot mix their events in one.
+/// Two EVDs and no CNO, so that OpenFabrics DAPL serves too: it cannot mix these events in one EVD, and
+/// completions do not wake a CNO that was attached later.
 struct Events {
     connections: Evd,
     completions: Evd,
-    cno: Cno,
 }
 
 impl Events {
     fn new(ia: &Ia) -> rudapl::Result<Self> {
-        let (connections, completions) =
-            (ia.connection_evd(3 * MAX_CLIENTS)?, ia.completion_evd(BUFFERS * MAX_CLIENTS)?);
-        let cno = ia.cno()?;
-        connections.set_cno(Some(&cno))?;
-        completions.set_cno(Some(&cno))?;
-        Ok(Self { connections, completions, cno })
+        Ok(Self {
+            connections: ia.connection_evd(3 * MAX_CLIENTS)?,
+            completions: ia.completion_evd(BUFFERS * MAX_CLIENTS)?,
+        })
     }
 
-    fn next(&self) -> rudapl::Result<Event> {
+    /// A message is answered at once. A connection event may wait a moment, if there are clients.
+    fn next(&self, has_clients: bool) -> rudapl::Result<Event> {
+        if !has_clients {
+            return self.connections.wait();
+        }
         loop {
-            for evd in [&self.connections, &self.completions] {
-                if let Some(event) = evd.poll()? {
-                    return Ok(event);
-                }
+            if let Some(event) = self.connections.poll()? {
+                return Ok(event);
             }
-            self.cno.wait_timeout(Duration::from_secs(1))?;
+            if let Some(event) = self.completions.wait_timeout(Duration::from_millis(20))? {
+                return Ok(event);
+            }
         }
     }
 }

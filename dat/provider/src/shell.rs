@@ -36,7 +36,7 @@ pub struct State<T> {
     pub device: Device<T>,
     pub sleepers: Sleepers,
     pub bells: Arc<Bells>,
-    /// Effects on other IAs, and whether a thread is already carrying them out, in order.
+    /// Events for other IAs, and whether a thread is already delivering them, in order.
     outbox: VecDeque<Effect>,
     delivering: bool,
     issuer: Arc<dyn Issuer>,
@@ -57,6 +57,7 @@ pub enum Chore {
     Ring(Arc<Bells>, progress::Bell),
     WakeAll(Handle),
     Call(Agent, Handle),
+    Return(Effect),
     Deliver,
 }
 
@@ -244,6 +245,7 @@ impl<T: Adapter> Shell<T> {
                     let _ = futex::wake(self.word(object), futex::Flags::PRIVATE, i32::MAX as u32);
                 }
                 Chore::Call(agent, evd) => call_agent(agent, evd),
+                Chore::Return(effect) => Self::deliver(effect),
                 Chore::Deliver => {
                     while let Some(effect) = self.with_state(ia, State::next_delivery).flatten() {
                         Self::deliver(effect);
@@ -280,7 +282,9 @@ impl<T: Adapter> State<T> {
                 Effect::Wake(object) => self.sleepers.wake(object, &self.bells, &mut chores),
                 Effect::Rearm => self.sleepers.rearm(&self.bells, &mut chores),
                 Effect::Call { agent, evd } => chores.push(Chore::Call(agent, evd)),
-                Effect::Forward { .. } | Effect::Return(_) => self.outbox.push_back(effect),
+                // The caller may free that EVD next, so this cannot be left to another thread.
+                Effect::Return(_) => chores.push(Chore::Return(effect)),
+                Effect::Forward { .. } => self.outbox.push_back(effect),
             }
         }
         if !self.outbox.is_empty() && !std::mem::replace(&mut self.delivering, true) {

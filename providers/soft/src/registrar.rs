@@ -126,13 +126,14 @@ fn grant(zone: u64, range: Range) -> Grant {
 
 /// Whether every page of the range is mapped. A device would refuse one that is not; here it would crash later.
 fn is_mapped(range: Range) -> bool {
-    let start = range.address as usize & !(rustix::param::page_size() - 1);
-    let length = (range.address + range.length) as usize - start;
-    // SAFETY: with `ASYNC`, Linux only checks the range.
-    let synced = unsafe {
-        rustix::mm::msync(std::ptr::without_provenance_mut(start), length, rustix::mm::MsyncFlags::ASYNC)
-    };
-    synced != Err(rustix::io::Errno::NOMEM)
+    let (page, mut residency) = (rustix::param::page_size(), [0; 4096]);
+    let (end, step) = ((range.address + range.length) as usize, residency.len() * page);
+    (range.address as usize & !(page - 1)..end).step_by(step).all(|start| {
+        let pages = std::ptr::without_provenance_mut(start);
+        // SAFETY: it writes one byte for each page, and there is room for that many.
+        let known = unsafe { libc::mincore(pages, step.min(end - start), residency.as_mut_ptr()) } == 0;
+        known || io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM)
+    })
 }
 
 impl Registrar for Keys {

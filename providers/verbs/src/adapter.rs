@@ -58,6 +58,8 @@ pub enum Timer {
     Conclude(Qp),
     /// Stop waiting for a disconnect reply.
     Release(LinkKey),
+    /// Ask again where nobody listened.
+    Redial(Qp),
 }
 
 impl Adapter for Verbs {

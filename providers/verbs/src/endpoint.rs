@@ -13,6 +13,7 @@ use crate::bind::Step;
 use crate::capabilities::count;
 use crate::cq_set::Owner;
 use crate::datagram::QKEY;
+use crate::handshake::Attempt;
 use crate::link::LinkKey;
 use crate::send_queue::{SPARE_SLOTS, SendQueue};
 use crate::shortage::refuse;
@@ -45,6 +46,8 @@ pub struct Endpoint {
     /// The type 2 windows that it may own.
     pub windows: Vec<Window>,
     pub link: Option<LinkKey>,
+    /// Until its request has been answered.
+    pub attempt: Option<Box<Attempt>>,
     pub signs: Signs,
     /// Its share of a completion queue.
     pub reservation: (Arc<Cq>, u32),
@@ -147,6 +150,7 @@ impl Verbs {
             binding: None,
             windows: Vec::new(),
             link: None,
+            attempt: None,
             signs: Signs::default(),
             reservation: (cq, sends + recvs),
             solicited_cq,

@@ -41,6 +41,7 @@ impl Verbs {
             worked = true;
             match timer {
                 Timer::Conclude(qp) => self.conclude(host, qp),
+                Timer::Redial(qp) => self.redial(host, qp),
                 Timer::Release(link) => drop(self.links.remove(link)),
             }
         }

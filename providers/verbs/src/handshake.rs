@@ -2,13 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdma_sys::ibv_qp_state::{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
 use rdma_sys::rdma_cm_event_type::*;
 use rudapl_core::{Ending, Host, Incoming, ListenerId, Qp, QueueSpec, Refusal};
 
-use crate::adapter::Verbs;
+use crate::adapter::{Timer, Verbs};
 use crate::close::ACK_GRACE;
 use crate::endpoint::{Endpoint, Kind, Phase};
 use crate::link::{LinkKey, Role};
@@ -18,6 +18,21 @@ use crate::wire;
 
 /// InfiniBand's reason for a reject that the connection manager did not make by itself.
 const CONSUMER_DEFINED: i32 = 28;
+
+/// Its reason when nobody listens on the port.
+const INVALID_SERVICE_ID: i32 = 8;
+/// Programs connect without waiting for their peer to listen, so a missing listener gets a moment to appear.
+const REDIALS: u32 = 10;
+const REDIAL_PAUSE: Duration = Duration::from_millis(10);
+
+/// What it takes to send a request again.
+pub struct Attempt {
+    to: SocketAddr,
+    data: Vec<u8>,
+    redials: u32,
+    /// Nobody listened, and the timer runs.
+    paused: bool,
+}
 
 impl Verbs {
     fn connection_kind(&self) -> Kind {
@@ -41,7 +56,11 @@ impl Verbs {
             }
         };
         match self.create_endpoint(qp, spec, self.connection_kind()) {
-            Ok(endpoint) => endpoint.link = Some(link),
+            Ok(endpoint) => {
+                endpoint.link = Some(link);
+                endpoint.attempt =
+                    Some(Box::new(Attempt { to, data: data.into(), redials: 0, paused: false }));
+            }
             Err(refusal) => {
                 self.links.remove(link);
                 return Err(refusal);
@@ -49,6 +68,23 @@ impl Verbs {
         }
         self.start_endpoint(host, qp);
         Ok(())
+    }
+
+    /// Starts a paused attempt again, with a new identifier.
+    pub(crate) fn redial(&mut self, host: &mut Host, qp: Qp) {
+        let paused = |endpoint: &mut Endpoint| endpoint.attempt.take_if(|attempt| attempt.paused);
+        let Some(mut attempt) = self.endpoints.get_mut(qp).and_then(paused) else { return };
+        let link = match self.dial(Role::Connection(qp), attempt.to, &attempt.data) {
+            Ok(Ok(link)) => link,
+            Ok(Err(ending)) => return host.ended(qp, ending),
+            Err(_) => return host.ended(qp, Ending::Refused),
+        };
+        let Some(endpoint) = self.endpoints.get_mut(qp) else { return };
+        attempt.paused = false;
+        (endpoint.attempt, endpoint.signs.peer_left) = (Some(attempt), false);
+        if let Some(old) = endpoint.link.replace(link) {
+            self.links.remove(old);
+        }
     }
 
     /// The route is known.
@@ -132,6 +168,16 @@ impl Verbs {
         let Some(endpoint) = self.endpoints.get_mut(qp) else { return };
         let id = &self.links[link].id;
         let active = matches!(endpoint.phase, Phase::Dialling | Phase::Requested);
+        let unheard = (endpoint.kind, event.kind, event.status)
+            == (Kind::Reliable, RDMA_CM_EVENT_REJECTED, INVALID_SERVICE_ID);
+        if let Some(mut attempt) =
+            endpoint.attempt.take().filter(|attempt| unheard && attempt.redials < REDIALS)
+        {
+            (attempt.redials, attempt.paused) = (attempt.redials + 1, true);
+            (endpoint.attempt, endpoint.signs.peer_left) = (Some(attempt), true);
+            self.timers.insert((Instant::now() + REDIAL_PAUSE, Timer::Redial(qp)));
+            return host.rearm();
+        }
         match event.kind {
             RDMA_CM_EVENT_CONNECT_RESPONSE if host.is_ending(qp) => {}
             RDMA_CM_EVENT_CONNECT_RESPONSE => {

@@ -10,8 +10,8 @@ comma := ,
 on = $(addsuffix :$(subst +,$(comma),$2),$1)
 
 STOCK := core+limits+functional+srq+atomics+ud
-# siw has no immediate data, which dtest-stream needs. On siw, OpenFabrics DAPL fails dtestcm-100.
-ON_SIW := core+-dtest-stream+-dtestcm-100
+# siw has no immediate data, which dtest-stream needs. On siw, dtestcm hangs or crashes OpenFabrics DAPL.
+ON_SIW := core+-dtest-stream+-dtestcm-100+-dtestcm-wait
 SWAPPED := shm-under-debian tcp-under-debian verbs-under-debian reference-under-rudapl
 MIXED := verbs-to-reference reference-to-verbs
 SIW := tcp-to-siw siw-to-tcp verbs-on-siw

@@ -21,7 +21,7 @@ SAMPLE_JOBS := $(call on,shm,$(STOCK)+suite) \
 	$(call on,tcp,dtest-1m+dapltest-validate+dtestcm-100+srq-8+atomics+ud-dtestx+suite) \
 	$(call on,verbs,core+limits+srq-8+atomics+ud-dtestx) \
 	$(call on,veth $(SWAPPED),dtest-4k) \
-	$(call on,$(MIXED),dtest-4k+dapltest-validate)
+	$(call on,$(MIXED),dtest-4k+dtest-stream)
 
 TEST_PIECES := test-cargo test-shm test-tcp test-veth test-verbs test-registries test-mixed test-siw \
 	test-srq test-suite test-soak test-cli test-cli-verbs test-examples test-crate test-apps \

@@ -94,10 +94,9 @@ cases!(
 
     #[case(Ruling, "RULING-8")]
     fn slightly_late_listener_is_found() {
-        need(
-            provider().named("RUDAPL_LINK").is_some_and(|link| link != "verbs"),
-            "software link (RUDAPL_LINK)",
-        );
+        let on_iwarp =
+            provider().named("RUDAPL_DEVIATIONS").is_some_and(|all| all.contains("accept-unconfirmed"));
+        need(provider().named("RUDAPL_LINK").is_some() && !on_iwarp, "link that asks again (RUDAPL_LINK)");
         let (near, far) = (Side::near(), Side::far());
         // The wait is bounded, and a loaded machine may overstay it, so one success in several tries will do.
         let found = (0..10).any(|_| {

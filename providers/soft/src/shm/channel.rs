@@ -1,7 +1,7 @@
 //! An established connection.
 
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 
 use rudapl_core::{Close, Ending, Fault, Request};
 
@@ -79,13 +79,7 @@ impl Wire {
     /// Makes sure that the peer will look at what this side has just stored.
     #[inline(always)]
     pub fn ring(&self) {
-        // Pairs with the fences before the peer's last look, when it cools a connection or goes to sleep.
-        fence(Ordering::SeqCst);
-        if self.theirs().status.hot.load(Ordering::Relaxed) == 0 {
-            self.peer.bell.mark(self.far_slot);
-        }
-        let asleep = &self.peer.bell.asleep;
-        if asleep.load(Ordering::SeqCst) != 0 && asleep.swap(0, Ordering::Relaxed) != 0 {
+        if self.peer.bell.ring(&self.theirs().status.heat, self.far_slot) {
             self.socket.wake();
         }
     }

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use rudapl_core::{Ending, ListenerId};
 use rudapl_provider::fork::Fd;
 
+use super::bell::SLOTS;
 use super::channel::{Channel, Wire};
 use super::handshake::{ACCEPT, CONFIRM, Identity, Message, REJECT, REQUEST, Received, Socket};
-use super::layout::{Connection, SLOTS};
+use super::layout::Connection;
 use super::peer::Peer;
 use super::{Entry, LISTENER, Shm};
 use crate::link::{Common, Conn, Cx, DialError, Setup};

@@ -1,7 +1,8 @@
 //! What two processes share. Changing it changes the handshake's version.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::bell::Heat;
 use super::ring::Ring;
 use crate::mapping::Shared;
 
@@ -38,8 +39,7 @@ pub struct Position(pub AtomicU64);
 
 #[repr(C, align(128))]
 pub struct Status {
-    /// This side polls the connection, so its bit in the [`Bell`] need not be set.
-    pub hot: AtomicU32,
+    pub heat: Heat,
     /// 0, [`DISCONNECTED`] or [`BROKEN`].
     pub closed: AtomicU32,
     /// 0, or the `Fault` of the request at `requests_done`.
@@ -73,50 +73,4 @@ pub struct Offer {
     pub length: AtomicU32,
     pub position: AtomicU64,
     pub address: AtomicU64,
-}
-
-/// The most connections and requests of one adapter.
-pub const SLOTS: usize = 1 << 17;
-
-/// How an adapter hears of connections that it does not poll. Every peer may write here, so these are only hints.
-#[repr(C)]
-pub struct Bell {
-    /// The adapter sleeps: whoever clears this sends it a byte.
-    pub asleep: AtomicU32,
-    /// Bit `n` stands for the words `n`, `n + 64` and so on.
-    summary: Position,
-    words: [AtomicU64; SLOTS / 64],
-}
-
-// SAFETY: it holds only atomics.
-unsafe impl Shared for Bell {}
-
-impl Bell {
-    pub fn mark(&self, slot: u32) {
-        let word = slot as usize % SLOTS / 64;
-        self.words[word].fetch_or(1 << (slot % 64), Ordering::SeqCst);
-        self.summary.0.fetch_or(1 << (word % 64), Ordering::SeqCst);
-    }
-
-    #[inline(always)]
-    pub fn is_marked(&self) -> bool {
-        self.summary.0.load(Ordering::Relaxed) != 0
-    }
-
-    /// Clears the marks of the slots below `limit`, and returns those that were set.
-    pub fn take(&self, limit: usize) -> impl Iterator<Item = u32> {
-        let words = bits(self.summary.0.swap(0, Ordering::SeqCst))
-            .flat_map(move |first| (first as usize..limit.min(SLOTS).div_ceil(64)).step_by(64));
-        words.flat_map(|word| {
-            bits(self.words[word].swap(0, Ordering::SeqCst)).map(move |bit| word as u32 * 64 + bit)
-        })
-    }
-}
-
-fn bits(mut word: u64) -> impl Iterator<Item = u32> {
-    std::iter::from_fn(move || {
-        let bit = (word != 0).then(|| word.trailing_zeros())?;
-        word &= word - 1;
-        Some(bit)
-    })
 }

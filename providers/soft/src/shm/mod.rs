@@ -3,6 +3,7 @@
 //! Each connection has rings in a memfd of its own, so a peer can damage only that. Connections with recent traffic
 //! are *hot* and polled. The peer of a cold one sets its bit in the adapter's bell, so idle ones cost a poll nothing.
 
+mod bell;
 mod channel;
 mod connect;
 mod direct;
@@ -19,7 +20,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Weak;
-use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
 use rudapl_core::{Armed, Close, Ending, Fault, ListenerId, Request};
@@ -27,10 +27,10 @@ use rudapl_provider::fork::Fd;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use self::bell::Bell;
 use self::channel::{Break, Channel};
 use self::connect::{Listener, Stage};
 use self::handshake::{Message, REJECT, Received, Socket};
-use self::layout::Bell;
 use self::peer::Peer;
 use crate::link::{Common, Conn, Cx, DialError, Link, Setup};
 use crate::mapping::{Mapping, Mode};
@@ -102,7 +102,7 @@ impl Shm {
     fn heat(&mut self, conn: Conn) {
         if let Some(channel) = channel(&mut self.entries, conn).filter(|channel| !channel.is_hot) {
             (channel.is_hot, channel.idle) = (true, 0);
-            channel.wire.mine().status.hot.store(1, Ordering::Relaxed);
+            channel.wire.mine().status.heat.heat();
             self.hot.push(conn);
         }
     }
@@ -237,11 +237,11 @@ impl Link for Shm {
             if channel.idle < IDLE_SERVICES {
                 return true;
             }
-            channel.wire.mine().status.hot.store(0, Ordering::Relaxed);
-            // Pairs with the fence in `Wire::ring`: the peer marks the bell, or this last look finds its work.
-            fence(Ordering::SeqCst);
+            channel.wire.mine().status.heat.cool();
             channel.is_hot = channel.poll(cx);
-            channel.wire.mine().status.hot.store(channel.is_hot.into(), Ordering::Relaxed);
+            if channel.is_hot {
+                channel.wire.mine().status.heat.heat();
+            }
             worked |= channel.is_hot;
             channel.is_hot
         });
@@ -249,11 +249,9 @@ impl Link for Shm {
     }
 
     fn arm(&mut self, cx: &mut Cx<'_>) -> Armed {
-        self.bell.asleep.store(1, Ordering::Relaxed);
-        // Pairs with the fence in `Wire::ring`: the peer wakes us, or this last look finds its work.
-        fence(Ordering::SeqCst);
+        self.bell.lie_down();
         if self.poll(cx) {
-            self.bell.asleep.store(0, Ordering::Relaxed);
+            self.bell.get_up();
             return Armed::Busy;
         }
         Armed::Until(self.resting.iter().map(|(until, _)| *until).min())

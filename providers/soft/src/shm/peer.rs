@@ -8,8 +8,8 @@ use rudapl_provider::fork::Fd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use super::bell::Bell;
 use super::handshake::Identity;
-use super::layout::Bell;
 use crate::keys::KeyTable;
 use crate::mapping::{Mapping, Mode};
 use crate::span::Span;

@@ -1,0 +1,5 @@
+//! Loom runs each of these in every order of its threads, up to a bound on preemptions.
+
+mod lock;
+mod ring;
+mod wake;

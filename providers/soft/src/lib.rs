@@ -1,5 +1,10 @@
 //! A DAT adapter in software, with two links: shared memory to local peers, and iWARP over TCP to others.
 
+#![cfg_attr(
+    feature = "internals",
+    allow(missing_docs, clippy::new_without_default, clippy::len_without_is_empty)
+)]
+
 mod adapter;
 mod config;
 mod datagram;
@@ -14,6 +19,22 @@ mod shm;
 mod span;
 
 pub use adapter::Soft;
+
+/// What a fuzz target needs to play the part of a peer.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub mod iwarp {
+        pub use crate::iwarp::wire::*;
+    }
+
+    pub mod shm {
+        pub use crate::keys::*;
+        pub use crate::mapping::*;
+        pub use crate::shm::{bell::*, handshake::*, layout::*, record::*, ring::*};
+        pub use crate::span::*;
+    }
+}
 
 rudapl_provider::export!(Soft);
 

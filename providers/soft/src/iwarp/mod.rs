@@ -14,7 +14,7 @@ mod settings;
 mod socket;
 mod spool;
 mod stream;
-mod wire;
+pub(crate) mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;

@@ -3,17 +3,17 @@
 //! Each connection has rings in a memfd of its own, so a peer can damage only that. Connections with recent traffic
 //! are *hot* and polled. The peer of a cold one sets its bit in the adapter's bell, so idle ones cost a poll nothing.
 
-mod bell;
+pub(crate) mod bell;
 mod channel;
 mod connect;
 mod direct;
-mod handshake;
-mod layout;
+pub(crate) mod handshake;
+pub(crate) mod layout;
 mod peer;
 mod pull;
 mod receive;
-mod record;
-mod ring;
+pub(crate) mod record;
+pub(crate) mod ring;
 mod send;
 
 use std::collections::{BTreeSet, HashMap};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rudapl_abi::*;
 
 use crate::error::{expect, require};
-use crate::memory::Region;
+use crate::memory::{Exposed, Region};
 use crate::{Error, Handle, Memory, Result};
 
 bitflags::bitflags! {
@@ -52,6 +52,8 @@ pub struct Buffer {
     several: Vec<Segment>,
     pub(crate) length: u32,
     pub(crate) direct: bool,
+    /// It is the provider's memory, which has no LMR.
+    pub(crate) own: bool,
     pub(crate) pz: Handle,
     /// The count of freed LMRs when the segments were checked.
     pub(crate) epoch: u64,
@@ -60,6 +62,11 @@ pub struct Buffer {
 impl Buffer {
     /// An epoch that never comes, so that the segments are checked again.
     pub(crate) const UNCHECKED: u64 = u64::MAX;
+
+    pub(crate) fn own(segment: Segment) -> Self {
+        let single = (segment.length > 0).then_some(segment);
+        Self { single, length: segment.length, direct: true, own: true, ..Self::default() }
+    }
 
     /// The segments, in order.
     #[inline(always)]
@@ -133,14 +140,34 @@ impl KeyCache {
     }
 
     #[inline(always)]
-    fn region(&mut self, memory: &Memory, key: u32) -> Option<&Region> {
+    fn region(&mut self, memory: &Memory, key: u32) -> Option<&Arc<Region>> {
         // Devices put the index in the high bits or the low; a multiplicative hash spreads both.
         let line = &mut self.lines[(key.wrapping_mul(0x9e37_79b1) >> (32 - Self::LINES.ilog2())) as usize];
         match line {
             Some(region) if region.registration.local_key == key && region.is_live() => {}
             _ => memory.look_up(key, line),
         }
-        line.as_deref()
+        line.as_ref()
+    }
+
+    /// What a peer reaches with a key.
+    pub fn exposed(&mut self, memory: &Memory, key: u32) -> Option<Exposed> {
+        // Nearly every device gives an LMR one key for both uses.
+        let region = self.region(memory, key).filter(|region| region.registration.remote_key == key);
+        region.map(|region| region.exposed()).or_else(|| memory.exposed(key))
+    }
+
+    /// Checks a segment that is to be written, and returns its LMR.
+    pub fn writable(
+        &mut self,
+        memory: &Memory,
+        pz: Handle,
+        triplet: &DAT_LMR_TRIPLET,
+    ) -> Result<Arc<Region>> {
+        self.segment(memory, pz, triplet, true)?;
+        self.region(memory, triplet.lmr_context)
+            .cloned()
+            .ok_or(Error::PrivilegesViolation(DAT_PRIVILEGES_WRITE))
     }
 
     /// Checks a consumer's segments, and makes `buffer` of them (DTO-4, DTO-13, LMR-4).
@@ -153,7 +180,7 @@ impl KeyCache {
         written: bool,
         buffer: &mut Buffer,
     ) -> Result<()> {
-        (buffer.pz, buffer.epoch) = (pz, memory.epoch());
+        (buffer.pz, buffer.epoch, buffer.own) = (pz, memory.epoch(), false);
         buffer.several.clear();
         match triplets {
             [triplet] if triplet.segment_length > 0 => {

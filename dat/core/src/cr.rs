@@ -7,6 +7,7 @@ use rudapl_abi::*;
 use crate::error::require;
 use crate::host::Action;
 use crate::lent::Lent;
+use crate::mailbox::Greeting;
 use crate::*;
 
 /// What `dat_cr_query` reports (CR-1).
@@ -52,7 +53,8 @@ impl Host {
             attr.service_type = if datagram { DAT_IB_SERVICE_TYPE_UD } else { DAT_SERVICE_TYPE_RC };
             ep = self.create_ep(EpLinks::default(), Some(attr))?;
         }
-        let (lent_address, lent_data) = (Lent::address(remote), Lent::data(data));
+        let (lent_address, lent_data) =
+            (Lent::address(remote), Lent::data(if datagram { data } else { Greeting::split(data).0 }));
         let cr = Cr { request, remote, datagram, data: data.into(), qualifier, ep, lent_address, lent_data };
         let cr = self.crs.insert(|_| cr).inspect_err(|_| {
             if makes_eps {
@@ -113,15 +115,13 @@ impl<T: Transport> Device<T> {
         if datagram {
             self.answer_lookup(handle, qp, named.is_none(), data)?;
         } else {
-            let before = ep.state;
-            require(named.is_none() || before == EpState::Unconnected, before.refusal())?;
-            let spec = ep.queue_spec(&host.srqs)?;
-            ep.set_state(EpState::CompletionPending);
-            if let Err(refusal) = self.transport.accept(host, request, qp, &spec, data) {
-                host.eps[qp].set_state(before);
-                return Err(refusal.error(DAT_RESOURCE_TEP));
-            }
-            host.eps[qp].set_remote(remote, remote.port().into());
+            require(named.is_none() || ep.state == EpState::Unconnected, ep.state.refusal())?;
+            let greeting = Greeting::split(&host.crs[handle.index].data).1;
+            let room = (host.memory.capabilities().max_accept_data, 3);
+            self.open_queues(qp, Some(greeting), data, room, |transport, host, spec, data| {
+                transport.accept(host, request, qp, spec, data)
+            })?;
+            self.host.eps[qp].set_remote(remote, remote.port().into());
         }
         self.host.eps[qp].local_qual = qualifier;
         self.host.crs.remove(handle.index);

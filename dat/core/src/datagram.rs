@@ -120,9 +120,8 @@ impl<T: Transport> Device<T> {
     }
 
     fn make_datagram_queues(&mut self, qp: Qp) -> Result<()> {
-        let ep = &mut self.host.eps[qp];
-        let (spec, before) = (ep.queue_spec(&self.host.srqs)?, ep.state);
-        ep.set_state(EpState::Connected);
+        let (spec, before) = (self.host.queue_spec(qp)?, self.host.eps[qp].state);
+        self.host.eps[qp].set_state(EpState::Connected);
         self.transport.open_datagram(&mut self.host, qp, &spec).map_err(|refusal| {
             self.host.eps[qp].set_state(before);
             refusal.error(DAT_RESOURCE_TEP)

@@ -34,6 +34,9 @@ impl<T: Transport> Device<T> {
     pub fn poll(&mut self) -> bool {
         self.polls += 1;
         let worked = self.transport.poll(&mut self.host);
+        if !T::OFFLOADED && worked && !self.host.mailboxes.eps.is_empty() {
+            self.host.take_all_counts();
+        }
         self.settle();
         worked
     }
@@ -57,6 +60,10 @@ impl<T: Transport> Device<T> {
                 }
             }
         }
+        if !T::OFFLOADED && worked {
+            self.host.take_all_counts();
+        }
+        self.tick_mailboxes(now);
         self.settle();
         worked
     }
@@ -64,16 +71,12 @@ impl<T: Transport> Device<T> {
     /// Prepares for a sleep on the adapter's descriptor.
     pub fn arm(&mut self) -> Armed {
         let armed = self.transport.arm(&mut self.host);
-        if !self.host.actions.is_empty() {
+        // The transport's last look may have brought counts.
+        if (!T::OFFLOADED && self.host.take_all_counts()) || !self.host.actions.is_empty() {
             self.settle();
             return Armed::Busy;
         }
-        match armed {
-            Armed::Busy => Armed::Busy,
-            Armed::Until(deadline) => {
-                Armed::Until(deadline.into_iter().chain(self.host.timers.first().map(|timer| timer.0)).min())
-            }
-        }
+        armed.and(self.arm_mailboxes()).and(Armed::Until(self.host.timers.first().map(|timer| timer.0)))
     }
 
     /// How often [`Device::poll`] has run.
@@ -122,6 +125,9 @@ impl<T: Transport> Device<T> {
         while let Some(action) = self.host.actions.pop_front() {
             match action {
                 Action::End(ep) => self.finish_ending(ep),
+                Action::Pump(ep) if self.host.eps.get(ep).is_ok() => self.pump(ep.index),
+                Action::Pump(_) => {}
+                Action::Refill(owner) => self.refill(owner),
                 Action::Refuse(request) => self.transport.reject(&mut self.host, request, None),
                 Action::FreeRoute(route) => self.transport.free_route(route),
             }

@@ -102,6 +102,10 @@ impl Evd {
         self.queue.len() >= self.qlen as usize
     }
 
+    pub fn qlen(&self) -> u32 {
+        self.qlen
+    }
+
     /// The mode of its pickiest stream.
     fn mode(&self) -> Mode {
         let picky =
@@ -175,7 +179,7 @@ impl Host {
             log::warn!("an EVD of length {} has overflowed; dequeue sooner or make it longer", evd.qlen);
         }
         match event {
-            Event::Dto(completion) if hopeless => {
+            Event::Dto(completion) | Event::Message { completion, queue: Handle::NULL, .. } if hopeless => {
                 self.reaped(&completion);
                 self.begin_ending(completion.ep.index, Ending::Broken);
             }
@@ -210,6 +214,10 @@ impl Host {
         let mut event = self.evds[index].queue.pop()?;
         match &mut event {
             Event::Dto(completion) => self.reaped(completion),
+            Event::Message { completion, queue, .. } | Event::Release { completion, queue, .. } => {
+                self.reaped(completion);
+                self.multi_dequeued(*queue, self.evds[index].handle);
+            }
             other => self.drop_stale_loan(other),
         }
         Some(event)
@@ -397,7 +405,13 @@ impl<T: Transport> Device<T> {
     /// The rest of [`Device::evd_dequeue`].
     pub fn evd_dequeue_other(&mut self, evd: Handle) -> Result<Event> {
         self.host.evds.get(evd)?;
-        self.host.pop(evd.index).ok_or(Error::QueueEmpty)
+        self.pop(evd).ok_or(Error::QueueEmpty)
+    }
+
+    fn pop(&mut self, evd: Handle) -> Option<Event> {
+        let event = self.host.pop(evd.index);
+        self.settle();
+        event
     }
 
     /// Starts `dat_evd_wait`: the caller owns the EVD until [`Device::evd_wait_end`] has a result.
@@ -434,7 +448,9 @@ impl<T: Transport> Device<T> {
         evd.waiter = None;
         Some(match error {
             Some(error) => (Err(error), count),
-            None => (self.host.pop(handle.index).ok_or(Error::Internal), count - 1),
+            None => {
+                (self.pop(handle).ok_or(Error::Internal), self.host.evds[handle.index].queue.len() as u32)
+            }
         })
     }
 

@@ -6,13 +6,27 @@ use std::net::SocketAddr;
 use rudapl_abi::*;
 
 use crate::queue::Queue;
-use crate::{Arrival, Destination, Fault, Handle, Loan, Op};
+use crate::{Arrival, Destination, Fault, Handle, Loan, Notice, Op};
 
 /// One event. The provider turns it into a `DAT_EVENT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Event {
     Dto(Completion),
+    /// A message at `address` in a buffer of the multi-receive `queue`, or a notice, or both.
+    Message {
+        completion: Completion,
+        queue: Handle,
+        address: u64,
+        notice: Option<Notice>,
+    },
+    /// The end of a multi-receive buffer. The length is how much of it has been used.
+    Release {
+        completion: Completion,
+        queue: Handle,
+        address: u64,
+        messages: u64,
+    },
     Bind {
         rmr: Handle,
         cookie: u64,

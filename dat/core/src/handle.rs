@@ -30,7 +30,7 @@ impl Handle {
     }
 }
 
-/// The type of an object; the values of `DAT_HANDLE_TYPE`.
+/// The type of an object; for those of DAT, the values of `DAT_HANDLE_TYPE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 #[allow(missing_docs)]
@@ -47,15 +47,25 @@ pub enum Kind {
     Cno = DAT_HANDLE_TYPE_CNO,
     Srq = DAT_HANDLE_TYPE_SRQ,
     Csp = DAT_HANDLE_TYPE_CSP,
+    Counter,
+    Device,
 }
 
 impl Kind {
+    /// The `DAT_HANDLE_TYPE` of the kind with this value.
+    pub const fn public(value: u32) -> DAT_HANDLE_TYPE {
+        match value.checked_sub(Self::Counter as u32) {
+            Some(own) => DAT_RUDAPL_HANDLE_TYPE_COUNTER + own,
+            None => value,
+        }
+    }
+
     /// The error for a handle that should have been of this kind.
     pub const fn invalid(self) -> Error {
         Error::InvalidHandle(match self {
             Self::Cr => DAT_INVALID_HANDLE_CR,
             Self::Ep => DAT_INVALID_HANDLE_EP,
-            Self::Evd => DAT_INVALID_HANDLE1,
+            Self::Evd | Self::Counter | Self::Device => DAT_INVALID_HANDLE1,
             Self::Ia => DAT_INVALID_HANDLE_IA,
             Self::Lmr => DAT_INVALID_HANDLE_LMR,
             Self::Psp => DAT_INVALID_HANDLE_PSP,
@@ -143,6 +153,12 @@ impl<T> Table<T> {
 
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.objects.iter().map(|(_, (_, object))| object)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Handle, &T)> {
+        self.objects
+            .iter()
+            .map(|(index, (serial, object))| (Handle { serial: *serial, index: index as u32 }, object))
     }
 
     pub fn indices(&self) -> Vec<u32> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rudapl_abi::*;
+use slab::Slab;
 
 use crate::buffer::KeyCache;
 use crate::cno::Cno;
@@ -15,6 +16,9 @@ use crate::ep::Ep;
 use crate::evd::Evd;
 use crate::handle::Table;
 use crate::lent::Lent;
+use crate::mailbox::Mailboxes;
+use crate::multi::Multi;
+use crate::rma_counter::RmaCounters;
 use crate::sp::Sp;
 use crate::srq::Srq;
 use crate::*;
@@ -35,6 +39,9 @@ pub struct Host {
     pub(crate) sps: Table<Sp>,
     pub(crate) crs: Table<Cr>,
     pub(crate) srqs: Table<Srq>,
+    pub(crate) multis: Slab<Multi>,
+    pub(crate) mailboxes: Mailboxes,
+    pub(crate) rma_counters: RmaCounters,
     pub(crate) datagrams: Datagrams,
     pub(crate) async_evd: EvdRef,
     pub(crate) timers: BTreeSet<(Instant, Timer)>,
@@ -42,12 +49,18 @@ pub struct Host {
     pub(crate) effects: VecDeque<Effect>,
     pub(crate) counters: Box<[u64; DCNT_IA_ALL_COUNTERS as usize]>,
     pub(crate) failed: bool,
+    /// [`Transport::OFFLOADED`].
+    pub(crate) offloaded: bool,
 }
 
 /// What a report obliges core to tell the transport, once that has returned.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     End(Handle),
+    /// See [`Device::pump`].
+    Pump(Handle),
+    /// See [`Device::refill`].
+    Refill(Handle),
     Refuse(RequestId),
     FreeRoute(u64),
 }

@@ -9,6 +9,7 @@ use crate::error::require;
 use crate::evd::Evd;
 use crate::handle::Table;
 use crate::lent::Lent;
+use crate::rma_counter::RmaCounters;
 use crate::*;
 
 /// The longest EVD.
@@ -48,6 +49,9 @@ impl<T: Transport> Device<T> {
             sps: Table::new(issuer, Kind::Psp, MAX_OBJECTS),
             crs: Table::new(issuer, Kind::Cr, MAX_OBJECTS),
             srqs: Table::new(issuer, Kind::Srq, capabilities.max_srqs),
+            multis: Default::default(),
+            mailboxes: Default::default(),
+            rma_counters: RmaCounters::new(issuer),
             memory,
             datagrams: Default::default(),
             async_evd: EvdRef::None,
@@ -56,6 +60,7 @@ impl<T: Transport> Device<T> {
             effects: Default::default(),
             counters: Box::new([0; _]),
             failed: false,
+            offloaded: T::OFFLOADED,
         };
         host.async_evd = match async_evd {
             AsyncEvd::Use(evd) => evd,
@@ -92,7 +97,7 @@ impl<T: Transport> Device<T> {
             let idle = host.memory.is_empty()
                 && host.eps.values().all(|ep| ep.state == EpState::Tentative)
                 && host.evds.len() == usize::from(host.owns_async_evd)
-                && host.cnos.len() + host.sps.len() + host.srqs.len() == 0;
+                && host.cnos.len() + host.sps.len() + host.srqs.len() + host.rma_counters.len() == 0;
             require(idle, Error::InvalidState(DAT_INVALID_STATE_IA_IN_USE))?;
         }
         // Waiters and agents hear of the close, and not of the flushes that it causes (IA-13).
@@ -118,6 +123,7 @@ impl<T: Transport> Device<T> {
         }
         let waited = self.host.evds.values().filter(|evd| evd.has_waiter());
         self.host.effects.extend(waited.map(|evd| Effect::Wake(evd.handle)));
+        self.host.effects.extend(self.host.rma_counters.wake_all());
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use slab::Slab;
 
 use crate::ep::Recv;
 use crate::error::{count_up_to, require};
+use crate::multi::{MultiId, MultiSpec};
 use crate::*;
 
 /// What `dat_srq_query` reports.
@@ -43,6 +44,8 @@ pub(crate) struct Srq {
     max_segments: u32,
     low_watermark: u32,
     armed: bool,
+    /// If it has one, the consumer's buffers are there, and `available` has that queue's slots.
+    pub multi: Option<MultiId>,
     available: Slab<Recv>,
     /// Tokens of `available`, oldest first, unless a device chooses.
     order: VecDeque<u32>,
@@ -57,8 +60,41 @@ impl Srq {
     pub fn breaks_connections(&self) -> bool {
         self.failed && self.offloaded
     }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    /// SRQ-8.
+    #[inline(always)]
+    pub fn check_room(&self) -> Result<()> {
+        require(self.outstanding < self.depth, Error::InsufficientResources(DAT_RESOURCE_SRQ))
+    }
+
+    /// The endpoint that has waited longest for a buffer.
+    #[inline(always)]
+    pub fn next_starved(&mut self) -> Option<Qp> {
+        self.starved.pop_front()
+    }
+
+    /// Makes a buffer available.
+    #[inline(always)]
+    pub fn offer<T: Transport>(&mut self, transport: &mut T, recv: Recv) -> Result<()> {
+        let token = self.available.vacant_key() as u32;
+        if !T::OFFLOADED {
+            self.order.push_back(token);
+        } else if !self.failed {
+            transport
+                .srq_post(self.handle.index, token, &recv.buffer)
+                .map_err(|no| no.error(DAT_RESOURCE_SRQ))?;
+        }
+        self.available.insert(recv);
+        Ok(())
+    }
 }
 
+/// A plain Recv was posted to a multi-receive queue.
+pub(crate) const ONLY_MULTI: Error = Error::InvalidState(DAT_NO_SUBTYPE);
 const FAILED: Error = Error::InvalidState(DAT_INVALID_STATE_SRQ_ERROR);
 
 impl Host {
@@ -68,22 +104,24 @@ impl Host {
         if ep.is_broken() {
             return Claim::Refused;
         }
-        let Ok(srq) = self.srqs.get_mut(ep.links.srq) else {
-            ep.starved = true;
-            return Claim::Wait;
-        };
-        if srq.failed {
+        let (multi, srq) = (ep.multi, self.srqs.get_mut(ep.links.srq).ok());
+        if srq.as_ref().is_some_and(|srq| srq.failed) {
             self.begin_ending(qp, Ending::Broken);
             return Claim::Refused;
         }
-        let Some(token) = srq.order.pop_front() else {
-            if !std::mem::replace(&mut ep.starved, true) {
-                srq.starved.push_back(qp);
-            }
-            return Claim::Wait;
-        };
-        self.assign_from_srq(qp, token);
-        if self.eps[qp].is_broken() { Claim::Refused } else { Claim::Ready }
+        if let Some(token) = srq.and_then(|srq| srq.order.pop_front()) {
+            self.assign_from_srq(qp, token);
+            return if self.eps[qp].is_broken() { Claim::Refused } else { Claim::Ready };
+        }
+        let claim = multi.map_or(Claim::Wait, |id| self.claim_slot(qp, id));
+        let ep = &mut self.eps[qp];
+        if claim == Claim::Wait
+            && !std::mem::replace(&mut ep.starved, true)
+            && let Ok(srq) = self.srqs.get_mut(ep.links.srq)
+        {
+            srq.starved.push_back(qp);
+        }
+        claim
     }
 
     pub(crate) fn stop_waiting(&mut self, qp: Qp) {
@@ -111,13 +149,17 @@ impl Host {
 
     /// SRQ-12, SRQ-16.
     #[inline]
-    fn check_low_watermark(&mut self, srq: SrqId) {
-        let srq = &mut self.srqs[srq];
-        if srq.armed && srq.available.len() < srq.low_watermark as usize {
-            srq.armed = false;
+    pub(crate) fn check_low_watermark(&mut self, index: SrqId) {
+        let srq = &self.srqs[index];
+        if srq.armed && self.available(srq) < srq.low_watermark {
             let handle = srq.handle;
+            self.srqs[index].armed = false;
             self.raise(DAT_ASYNC_ERROR_EP_BROKEN, handle, DAT_SRQ_LOW_WATERMARK_EVENT);
         }
+    }
+
+    fn available(&self, srq: &Srq) -> u32 {
+        srq.multi.map_or(srq.available.len(), |id| self.multis[id].available()) as u32
     }
 
     /// SRQ-28, SRQ-30.
@@ -137,6 +179,9 @@ impl Host {
         for qp in doomed {
             self.begin_ending(qp, Ending::Broken);
         }
+        if let Some(id) = self.srqs[index].multi {
+            self.flush_multi(id);
+        }
     }
 
     /// The endpoint is being freed, and takes its event of SRQ-22 with it.
@@ -151,6 +196,34 @@ impl Host {
 impl<T: Transport> Device<T> {
     /// `dat_srq_create` (SRQ-1).
     pub fn srq_create(&mut self, pz: Handle, attr: &DAT_SRQ_ATTR) -> Result<Handle> {
+        self.create_srq(pz, attr, None)
+    }
+
+    /// `dat_rudapl_srq_create_multi`.
+    pub fn srq_create_multi(
+        &mut self,
+        evd: Handle,
+        pz: Handle,
+        attr: &DAT_SRQ_ATTR,
+        message_size: u32,
+    ) -> Result<Handle> {
+        self.host.evd_for(evd, DAT_EVD_DTO_FLAG, DAT_INVALID_HANDLE_EVD_RECV)?;
+        crate::multi::check_message_size(self.host.memory.capabilities(), message_size, 4)?;
+        let memory = self.host.memory.clone();
+        let id = memory.in_pz(pz, |zone| {
+            self.host.create_multi(MultiSpec { evd, zone, message_size, is_shared: true })
+        })?;
+        let created = self.create_srq(pz, attr, Some(id)).inspect_err(|_| self.host.free_multi(id));
+        memory.release_pz(pz);
+        let srq = created?;
+        self.host.own_multi(id, srq);
+        self.host.hold(EvdRef::Local(evd));
+        self.refill(srq);
+        self.settle();
+        Ok(srq)
+    }
+
+    fn create_srq(&mut self, pz: Handle, attr: &DAT_SRQ_ATTR, multi: Option<MultiId>) -> Result<Handle> {
         let Self { host, transport, .. } = self;
         let device = host.memory.capabilities();
         let srq = host.memory.in_pz(pz, |zone| {
@@ -158,8 +231,9 @@ impl<T: Transport> Device<T> {
             let depth = count_up_to(attr.max_recv_dtos, device.max_recv_per_srq, 3)?;
             let max_segments = count_up_to(attr.max_recv_iov, device.max_iov_segments_per_srq, 3)?.max(1);
             require(depth > 0 && attr.low_watermark == 0, Error::InvalidParameter(3))?;
+            let slots = multi.map_or(depth, |id| host.multis[id].slots.depth());
             host.srqs.try_insert(Kind::Srq, |handle| {
-                let created = transport.srq_create(handle.index, zone, depth, max_segments);
+                let created = transport.srq_create(handle.index, zone, slots, max_segments);
                 created.map_err(|no| no.error(DAT_RESOURCE_SRQ))?;
                 Ok(Srq {
                     handle,
@@ -170,6 +244,7 @@ impl<T: Transport> Device<T> {
                     max_segments,
                     low_watermark: 0,
                     armed: false,
+                    multi,
                     available: Slab::new(),
                     order: VecDeque::new(),
                     outstanding: 0,
@@ -191,6 +266,11 @@ impl<T: Transport> Device<T> {
 
     pub(crate) fn destroy_srq(&mut self, index: SrqId) {
         self.transport.srq_free(index);
+        if let Some(id) = self.host.srqs[index].multi {
+            let evd = self.host.multis[id].evd;
+            self.host.free_multi(id);
+            self.host.release(EvdRef::Local(evd));
+        }
         let srq = self.host.srqs.remove(index);
         self.host.memory.release_pz(srq.pz);
         self.host.count(DCNT_IA_SRQ_FREE);
@@ -200,9 +280,9 @@ impl<T: Transport> Device<T> {
     pub fn srq_query(&mut self, srq: Handle) -> Result<SrqInfo> {
         self.host.srqs.get(srq)?;
         self.poll();
-        let &Srq { failed, pz, depth, max_segments, low_watermark, outstanding, ref available, .. } =
+        let srq @ &Srq { failed, pz, depth, max_segments, low_watermark, outstanding, .. } =
             self.host.srqs.get(srq)?;
-        let available = available.len() as u32;
+        let available = self.host.available(srq);
         Ok(SrqInfo { failed, pz, depth, max_segments, low_watermark, available, outstanding })
     }
 
@@ -222,7 +302,9 @@ impl<T: Transport> Device<T> {
         require(!srq.failed, FAILED)?;
         let fits = depth >= srq.outstanding.max(srq.low_watermark);
         require(fits, Error::InvalidState(DAT_INVALID_STATE_SRQ_IN_USE))?;
-        self.transport.srq_resize(handle.index, depth).map_err(|no| no.error(DAT_RESOURCE_SRQ))?;
+        if srq.multi.is_none() {
+            self.transport.srq_resize(handle.index, depth).map_err(|no| no.error(DAT_RESOURCE_SRQ))?;
+        }
         srq.depth = depth;
         Ok(())
     }
@@ -250,16 +332,9 @@ impl<T: Transport> Device<T> {
     pub fn srq_post(&mut self, handle: Handle, segments: &[DAT_LMR_TRIPLET], cookie: u64) -> Result<()> {
         let recv = self.host.check_srq_post(handle, segments, cookie)?;
         let srq = &mut self.host.srqs[handle.index];
-        let token = srq.available.vacant_key() as u32;
-        if !T::OFFLOADED {
-            srq.order.push_back(token);
-        } else if !srq.failed {
-            let posted = self.transport.srq_post(handle.index, token, &recv.buffer);
-            posted.map_err(|no| no.error(DAT_RESOURCE_SRQ))?;
-        }
-        srq.available.insert(recv);
+        srq.offer(&mut self.transport, recv)?;
         srq.outstanding += 1;
-        if let Some(qp) = srq.starved.pop_front() {
+        if let Some(qp) = srq.next_starved() {
             // The buffer is assigned here, so that nobody can take it from the endpoint whose turn it is.
             self.host.eps[qp].starved = false;
             self.host.claim(qp);
@@ -291,10 +366,11 @@ impl Host {
     #[inline(always)]
     fn check_srq_post(&mut self, srq: Handle, segments: &[DAT_LMR_TRIPLET], cookie: u64) -> Result<Recv> {
         let srq = self.srqs.get(srq)?;
+        require(srq.multi.is_none(), ONLY_MULTI)?;
         require(segments.len() <= srq.max_segments as usize, Error::InvalidParameter(2))?;
         let mut buffer = Buffer::default();
         self.keys.check(&self.memory, srq.pz, segments, true, &mut buffer)?;
-        require(srq.outstanding < srq.depth, Error::InsufficientResources(DAT_RESOURCE_SRQ))?;
+        srq.check_room()?;
         Ok(Recv { buffer, cookie, notifies: true })
     }
 }

@@ -6,6 +6,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
+use crate::mailbox::Role;
 use crate::{Access, Buffer, Host};
 
 /// Names an endpoint to the transport. Small and dense; reused once [`Transport::close`] has returned.
@@ -88,6 +89,13 @@ pub struct Capabilities {
     pub attributes: Vec<(String, String)>,
 }
 
+impl Capabilities {
+    /// Whether a message that finds no Recv waits for one. On an iWARP device it breaks the connection.
+    pub fn waits_for_recv(&self) -> bool {
+        !self.read_sink_exposed
+    }
+}
+
 /// A registrar's name for a protection zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Zone(pub u64);
@@ -131,7 +139,7 @@ pub struct Registration {
 
 /// The half of an adapter that registers memory.
 ///
-/// Called from any thread with no lock held (but for [`Registrar::next_key`]). A `malloc` hook may re-enter
+/// Called from any thread, and for the consumer's memory with no lock held. A `malloc` hook may re-enter
 /// [`Registrar::deregister`], so an implementation holds no lock of its own across a call into C.
 pub trait Registrar: Send + Sync {
     /// Makes a protection zone.
@@ -201,7 +209,6 @@ pub struct Bind {
 #[allow(missing_docs)]
 pub enum Op {
     Send {
-        solicited: bool,
         invalidate: Option<u32>,
     },
     Write {
@@ -229,7 +236,15 @@ pub enum Op {
 
 impl Default for Op {
     fn default() -> Self {
-        Self::Send { solicited: false, invalidate: None }
+        Self::Send { invalidate: None }
+    }
+}
+
+impl Op {
+    /// Whether it uses one of the peer's Recvs.
+    #[inline]
+    pub fn takes_recv(&self) -> bool {
+        matches!(self, Self::Send { .. } | Self::Write { immediate: Some(_), .. })
     }
 }
 
@@ -246,6 +261,9 @@ pub struct Request {
     pub suppressed: bool,
     /// A Send, or a Write with immediate data, that wakes a receiver who waits for solicited ones.
     pub solicited: bool,
+    /// A Write that the peer's provider is to hear of. Unless offloaded, a small one must wake the peer.
+    pub awaited: bool,
+    pub(crate) role: Role,
     pub(crate) notifies: bool,
     pub(crate) cookie: u64,
 }
@@ -343,6 +361,17 @@ pub enum Armed {
     Busy,
     /// Sleep until the adapter's descriptor is readable, or until this time.
     Until(Option<Instant>),
+}
+
+impl Armed {
+    /// The sleep that both allow.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Until(one), Self::Until(other)) => Self::Until(one.into_iter().chain(other).min()),
+            _ => Self::Busy,
+        }
+    }
 }
 
 /// The half of an adapter that connects and moves data. Every call is made under the device's lock.

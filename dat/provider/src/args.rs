@@ -5,9 +5,10 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::net::SocketAddr;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
 
 use rudapl_abi::*;
-use rudapl_core::{Agent, Device, Error, Handle, Kind, Memory, Result};
+use rudapl_core::{Agent, Device, Error, Handle, Kind, Memory, Result, Sink};
 
 use crate::Adapter;
 use crate::handles::{Slot, kind_of, to_c};
@@ -272,6 +273,25 @@ impl Place<DAT_EVENT> {
             }
         }
     }
+}
+
+impl Place<DAT_EVENT> {
+    /// Stores the extension data of one of our own events, after [`Place::set_event`].
+    pub fn set_rudapl_data(&self, data: DAT_RUDAPL_EVENT_DATA) {
+        const { assert!(size_of::<DAT_RUDAPL_EVENT_DATA>() <= size_of::<[u64; 8]>()) };
+        // SAFETY: the promise of `from_c`, and the assertion.
+        unsafe {
+            (&raw mut (*self.0.as_ptr()).event_extension_data).cast::<DAT_RUDAPL_EVENT_DATA>().write(data)
+        }
+    }
+}
+
+/// Copies a message into a multi-receive buffer.
+pub fn store(to: Sink, from: &[AtomicU64]) {
+    let length = size_of_val(from).min(to.length() as usize);
+    let to = std::ptr::with_exposed_provenance_mut::<u8>(to.address() as usize);
+    // SAFETY: a sink is part of a posted buffer, which belongs to the provider, and the source is that long.
+    unsafe { std::ptr::copy_nonoverlapping(from.as_ptr().cast(), to, length) }
 }
 
 /// An agent as the consumer gave it.

@@ -5,6 +5,7 @@
 #define _DAT_RUDAPL_EXTENSIONS_H_
 
 #include <dat2/udat.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,6 +19,33 @@ extern "C" {
 
 /* The operation behind dat_rudapl_srq_fail. On an SRQ; takes nothing more. */
 #define DAT_RUDAPL_SRQ_FAIL_OP (DAT_RUDAPL_OP_BASE + 1)
+
+/* The operation behind dat_rudapl_post_write_notify. */
+#define DAT_RUDAPL_WRITE_NOTIFY_OP (DAT_RUDAPL_OP_BASE + 2)
+
+/* The operation behind dat_rudapl_post_read_notify. */
+#define DAT_RUDAPL_READ_NOTIFY_OP (DAT_RUDAPL_OP_BASE + 3)
+
+/* The operation behind dat_rudapl_counter_create. */
+#define DAT_RUDAPL_COUNTER_CREATE_OP (DAT_RUDAPL_OP_BASE + 4)
+
+/* The operation behind dat_rudapl_counter_bind. */
+#define DAT_RUDAPL_COUNTER_BIND_OP (DAT_RUDAPL_OP_BASE + 5)
+
+/* The operation behind dat_rudapl_counter_read. */
+#define DAT_RUDAPL_COUNTER_READ_OP (DAT_RUDAPL_OP_BASE + 6)
+
+/* The operation behind dat_rudapl_counter_wait. */
+#define DAT_RUDAPL_COUNTER_WAIT_OP (DAT_RUDAPL_OP_BASE + 7)
+
+/* The operation behind dat_rudapl_counter_free. */
+#define DAT_RUDAPL_COUNTER_FREE_OP (DAT_RUDAPL_OP_BASE + 8)
+
+/* The operation behind dat_rudapl_srq_create_multi. */
+#define DAT_RUDAPL_SRQ_CREATE_MULTI_OP (DAT_RUDAPL_OP_BASE + 9)
+
+/* The operation behind dat_rudapl_post_multi_recv. */
+#define DAT_RUDAPL_POST_MULTI_RECV_OP (DAT_RUDAPL_OP_BASE + 10)
 
 /* The provider attribute that announces dat_srq_ep_query. */
 #define DAT_RUDAPL_ATTR_SRQ_EP_QUERY "RUDAPL_SRQ_EP_QUERY"
@@ -44,6 +72,76 @@ extern "C" {
 #define DAT_RUDAPL_ATTR_DEVIATIONS "RUDAPL_DEVIATIONS"
 
 /*
+ * As a provider attribute: Writes and Reads can complete at their target too.
+ * As an EP attribute with the value "TRUE", at both ends: the connection can carry them.
+ */
+#define DAT_RUDAPL_ATTR_TARGET_COMPLETION "RUDAPL_TARGET_COMPLETION"
+
+/*
+ * As a provider attribute: there are counters of remote Writes and Reads.
+ * As an EP attribute with the value "TRUE", at both ends: the connection's Writes and Reads can be counted.
+ */
+#define DAT_RUDAPL_ATTR_RMA_COUNTERS "RUDAPL_RMA_COUNTERS"
+
+/*
+ * As a provider attribute: there are multi-receive buffers.
+ * As an EP attribute with the value "TRUE": the EP takes those, and no other Recvs.
+ */
+#define DAT_RUDAPL_ATTR_MULTI_RECV "RUDAPL_MULTI_RECV"
+
+/* The most bytes that can be attached to a Write or a Read. */
+#define DAT_RUDAPL_MAX_ATTACHED 64
+
+/* The largest max_message_size of a multi-receive EP or SRQ. */
+#define DAT_RUDAPL_MAX_MULTI_MESSAGE 0x1000000
+
+/*
+ * How much less private data an EP has for a connect or accept if it has the attribute
+ * RUDAPL_TARGET_COMPLETION or RUDAPL_RMA_COUNTERS.
+ */
+#define DAT_RUDAPL_PRIVATE_DATA_TRAILER 20
+
+/* A counter of remote Writes and Reads. */
+typedef DAT_HANDLE DAT_RUDAPL_COUNTER_HANDLE;
+
+/* The DAT_HANDLE_TYPE of a counter. */
+#define DAT_RUDAPL_HANDLE_TYPE_COUNTER 0x10000
+
+/* The DAT_HANDLE_TYPE of a device. */
+#define DAT_RUDAPL_HANDLE_TYPE_DEVICE 0x10001
+
+/* What a counter counts of an EP or an LMR. */
+typedef enum dat_rudapl_count_flags {
+    DAT_RUDAPL_COUNT_WRITES = 1,
+    DAT_RUDAPL_COUNT_READS = 2
+} DAT_RUDAPL_COUNT_FLAGS;
+
+/* A peer's Write or Read has completed here, and has used a Recv for its attached bytes. */
+#define DAT_RUDAPL_TARGET_EVENT 0x100000
+
+/* A message is in a multi-receive buffer. */
+#define DAT_RUDAPL_MESSAGE_EVENT 0x100001
+
+/* A multi-receive buffer is the consumer's again. It follows all of that buffer's other events. */
+#define DAT_RUDAPL_RELEASE_EVENT 0x100002
+
+/* What event_extension_data holds in rudapl's events; event_data is that of a DTO completion. */
+typedef struct dat_rudapl_event_data {
+    /* In a multi-receive buffer: where the message or the attached bytes are. For a release: the buffer. */
+    DAT_VADDR address;
+    /* For a release: how many successful events the buffer has had. */
+    DAT_UINT64 messages;
+    /* For a target event: the first byte that was written or read, as an address of this process. */
+    DAT_VADDR target_address;
+    /* For a target event: the size of the Write or Read. */
+    DAT_SEG_LENGTH target_length;
+    /* For a target event: the context that the peer used. */
+    DAT_RMR_CONTEXT target_context;
+    /* For a message whose operation is DAT_IB_DTO_RECV_IMMED: its immediate data. */
+    DAT_UINT32 immediate;
+} DAT_RUDAPL_EVENT_DATA;
+
+/*
  * Reports what one EP has taken from an SRQ. Any of the three pointers may be null.
  *
  * nbufs_allocated  Buffers that the EP holds for messages still arriving.
@@ -62,6 +160,91 @@ static __inline__ DAT_RETURN dat_srq_ep_query(DAT_SRQ_HANDLE srq, DAT_EP_HANDLE 
 /* Puts an SRQ in the error state, as a fault of the device would, to test a program's recovery. */
 static __inline__ DAT_RETURN dat_rudapl_srq_fail(DAT_SRQ_HANDLE srq) {
     return dat_extension_op(srq, DAT_RUDAPL_SRQ_FAIL_OP);
+}
+
+/* The extension data of a DAT_RUDAPL_TARGET_EVENT, _MESSAGE_EVENT or _RELEASE_EVENT. */
+static __inline__ DAT_RUDAPL_EVENT_DATA dat_rudapl_event_data(const DAT_EVENT *event) {
+    DAT_RUDAPL_EVENT_DATA data;
+    memcpy(&data, event->event_extension_data, sizeof data); /* NOLINT: the sizes are fixed */
+    return data;
+}
+
+/*
+ * dat_ep_post_rdma_write, which also completes at the target once the data is visible there.
+ *
+ * That uses one of the target's Recvs, which takes the 0 to DAT_RUDAPL_MAX_ATTACHED attached bytes.
+ * They are copied during this call, and need no LMR.
+ */
+static __inline__ DAT_RETURN dat_rudapl_post_write_notify(DAT_EP_HANDLE ep, DAT_COUNT num_segments,
+    const DAT_LMR_TRIPLET *local_iov, DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote_iov,
+    DAT_COUNT attached_size, const void *attached, DAT_COMPLETION_FLAGS flags) {
+    return dat_extension_op(ep, DAT_RUDAPL_WRITE_NOTIFY_OP, num_segments, local_iov, cookie,
+        remote_iov, attached_size, attached, flags);
+}
+
+/* Likewise for dat_ep_post_rdma_read. After its event the target may reuse the memory. */
+static __inline__ DAT_RETURN dat_rudapl_post_read_notify(DAT_EP_HANDLE ep, DAT_COUNT num_segments,
+    const DAT_LMR_TRIPLET *local_iov, DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote_iov,
+    DAT_COUNT attached_size, const void *attached, DAT_COMPLETION_FLAGS flags) {
+    return dat_extension_op(ep, DAT_RUDAPL_READ_NOTIFY_OP, num_segments, local_iov, cookie,
+        remote_iov, attached_size, attached, flags);
+}
+
+/* Makes a counter, at 0, on an IA or on one of its devices. */
+static __inline__ DAT_RETURN dat_rudapl_counter_create(DAT_HANDLE ia_or_device,
+    DAT_RUDAPL_COUNTER_HANDLE *counter) {
+    return dat_extension_op(ia_or_device, DAT_RUDAPL_COUNTER_CREATE_OP, counter);
+}
+
+/*
+ * Sets what the counter counts of an EP or an LMR from now on: DAT_RUDAPL_COUNT_FLAGS, or 0 for
+ * nothing. Only transfers through EPs that have the attribute RUDAPL_RMA_COUNTERS are counted.
+ */
+static __inline__ DAT_RETURN dat_rudapl_counter_bind(DAT_RUDAPL_COUNTER_HANDLE counter,
+    DAT_HANDLE ep_or_lmr, DAT_UINT32 flags) {
+    return dat_extension_op(counter, DAT_RUDAPL_COUNTER_BIND_OP, ep_or_lmr, flags);
+}
+
+/* The transfers so far, and how many of its connections have broken. Either pointer may be null. */
+static __inline__ DAT_RETURN dat_rudapl_counter_read(DAT_RUDAPL_COUNTER_HANDLE counter,
+    DAT_UINT64 *value, DAT_UINT64 *errors) {
+    return dat_extension_op(counter, DAT_RUDAPL_COUNTER_READ_OP, value, errors);
+}
+
+/*
+ * Waits until the value is at least the threshold, and reports as dat_rudapl_counter_read does,
+ * also after a timeout. DAT_ABORT says that there is an error which no call had reported when this
+ * one began, or that the counter is gone.
+ */
+static __inline__ DAT_RETURN dat_rudapl_counter_wait(DAT_RUDAPL_COUNTER_HANDLE counter,
+    DAT_UINT64 threshold, DAT_TIMEOUT timeout, DAT_UINT64 *value, DAT_UINT64 *errors) {
+    return dat_extension_op(counter, DAT_RUDAPL_COUNTER_WAIT_OP, threshold, timeout, value, errors);
+}
+
+/* Unbinds and frees a counter. */
+static __inline__ DAT_RETURN dat_rudapl_counter_free(DAT_RUDAPL_COUNTER_HANDLE counter) {
+    return dat_extension_op(counter, DAT_RUDAPL_COUNTER_FREE_OP);
+}
+
+/*
+ * dat_srq_create, for an SRQ that takes only multi-receive buffers. The EVD gets all of its events,
+ * and must be the Recv EVD of each of its EPs.
+ */
+static __inline__ DAT_RETURN dat_rudapl_srq_create_multi(DAT_EVD_HANDLE evd, DAT_PZ_HANDLE pz,
+    const DAT_SRQ_ATTR *attr, DAT_SEG_LENGTH max_message_size, DAT_SRQ_HANDLE *srq) {
+    return dat_extension_op(evd, DAT_RUDAPL_SRQ_CREATE_MULTI_OP, pz, attr, max_message_size, srq);
+}
+
+/*
+ * Posts one buffer for many messages, each of which starts at a multiple of alignment (a power of
+ * two; 0 means 8). It is released when the next message does not fit, or when it is full or less
+ * than min_free is left.
+ */
+static __inline__ DAT_RETURN dat_rudapl_post_multi_recv(DAT_HANDLE ep_or_srq,
+    const DAT_LMR_TRIPLET *buffer, DAT_DTO_COOKIE cookie, DAT_SEG_LENGTH min_free,
+    DAT_UINT32 alignment) {
+    return dat_extension_op(ep_or_srq, DAT_RUDAPL_POST_MULTI_RECV_OP, buffer, cookie, min_free,
+        alignment);
 }
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@ use rudapl_abi::*;
 
 use crate::error::{count_up_to, require};
 use crate::evd::Mode;
+use crate::mailbox::Features;
 use crate::*;
 
 /// `DAT_EP_ATTR`, as the consumer gave it (EP-3).
@@ -29,6 +30,12 @@ pub struct EpAttr {
     pub strict_srq_post: bool,
     /// `RUDAPL_WATERMARK=queued`: the high watermarks also count completions not yet dequeued.
     pub watermark_counts_queued: bool,
+    /// `RUDAPL_TARGET_COMPLETION=TRUE`.
+    pub target_completion: bool,
+    /// `RUDAPL_RMA_COUNTERS=TRUE`.
+    pub rma_counters: bool,
+    /// `RUDAPL_MULTI_RECV=TRUE`.
+    pub multi_recv: bool,
 }
 
 /// What an endpoint enforces: its attributes, with defaults in place of zeroes (EP-4).
@@ -75,13 +82,24 @@ impl EpAttr {
 
     /// Takes one provider-specific attribute, and says whether its value made sense. Others' names are ignored.
     pub fn set_named(&mut self, name: &[u8], value: &[u8]) -> bool {
-        match (name, value) {
-            (b"RUDAPL_SRQ_POST", b"strict" | b"shared") => self.strict_srq_post = value == b"strict",
-            (b"RUDAPL_WATERMARK", b"queued" | b"held") => self.watermark_counts_queued = value == b"queued",
-            (b"RUDAPL_SRQ_POST" | b"RUDAPL_WATERMARK", _) => return false,
-            _ => {}
-        }
-        true
+        let (option, [off, on]): (_, [&[u8]; 2]) = match name {
+            b"RUDAPL_SRQ_POST" => (&mut self.strict_srq_post, [b"shared", b"strict"]),
+            b"RUDAPL_WATERMARK" => (&mut self.watermark_counts_queued, [b"held", b"queued"]),
+            b"RUDAPL_TARGET_COMPLETION" => (&mut self.target_completion, [b"FALSE", b"TRUE"]),
+            b"RUDAPL_RMA_COUNTERS" => (&mut self.rma_counters, [b"FALSE", b"TRUE"]),
+            b"RUDAPL_MULTI_RECV" => (&mut self.multi_recv, [b"FALSE", b"TRUE"]),
+            _ => return true,
+        };
+        *option = value == on;
+        value == on || value == off
+    }
+
+    /// What it needs a mailbox for.
+    pub(crate) fn features(&self) -> Features {
+        let mut features = Features::empty();
+        features.set(Features::NOTICES, self.target_completion);
+        features.set(Features::COUNTS, self.rma_counters);
+        features
     }
 
     /// Checks the attributes, which are argument number `argument` (EP-3, SRQ-2).
@@ -99,6 +117,11 @@ impl EpAttr {
             _ => return Err(invalid),
         };
         require(self.max_message_size.max(self.max_rdma_size) <= device.max_message_size, invalid)?;
+        let is_plain = self.features().is_empty() && !self.multi_recv;
+        require(is_plain || self.service_type == DAT_SERVICE_TYPE_RC, Error::ModelNotSupported)?;
+        if self.multi_recv && !has_srq {
+            crate::multi::check_message_size(device, self.max_message_size, argument)?;
+        }
         check_mask(self.qos, 0xf_u32, argument)?;
         require(self.qos == DAT_QOS_BEST_EFFORT, Error::ModelNotSupported)?;
         require(self.srq_soft_hw >= DAT_WATERMARK_INFINITE, invalid)?;

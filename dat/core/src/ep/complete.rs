@@ -6,6 +6,7 @@ use rudapl_abi::*;
 
 use super::{NO_MARK, Recv};
 use crate::evd::Mode;
+use crate::multi::Arrived;
 use crate::queue::Queue;
 use crate::*;
 
@@ -56,6 +57,14 @@ impl Requests {
         self.queue.commit();
     }
 
+    pub fn push(&mut self, request: Request) {
+        self.queue.push(request);
+    }
+
+    pub fn is_doomed(&self) -> bool {
+        self.doomed.is_some()
+    }
+
     /// The staged request is a bind of this RMR.
     pub fn expect_bind(&mut self, rmr: Handle) {
         self.rmrs.push_back(rmr);
@@ -79,12 +88,12 @@ impl Host {
     }
 
     #[cold]
-    pub(super) fn after_requests(&mut self, qp: Qp) {
+    pub(crate) fn after_requests(&mut self, qp: Qp) {
         let ep = &self.eps[qp];
         if ep.requests.doomed == Some(ep.requests.head) {
             self.fail_request(qp, Fault::LocalEp);
             self.begin_ending(qp, Ending::Broken);
-        } else if ep.state == EpState::DisconnectPending && ep.requests.is_empty() {
+        } else if ep.state == EpState::DisconnectPending && !ep.is_sending() {
             self.begin_ending(qp, Ending::Disconnected);
         }
     }
@@ -101,11 +110,16 @@ impl Host {
     pub(super) fn finish_request(&mut self, qp: Qp, fault: Option<Fault>, report: bool) -> bool {
         let ep = &mut self.eps[qp];
         let Some(request) = ep.requests.queue.pop() else { return false };
-        let &Request { cookie, suppressed, notifies, .. } = request;
-        let (operation, length) = (Operation::of_request(&request.op), request.buffer.length);
+        let &Request { cookie, suppressed, notifies, role, .. } = request;
+        let mut outcome = (Operation::of_request(&request.op), request.buffer.length, fault);
         let bind = if let Op::Bind(bind) = &request.op { Some(bind.key) } else { None };
         ep.requests.head += 1;
         let (handle, evd) = (ep.handle, ep.links.request_evd);
+        if ep.mailbox.is_some() {
+            let Some(consumers) = self.sift(qp, role, outcome) else { return true };
+            outcome = consumers;
+        }
+        let (operation, length, fault) = outcome;
         let report = report && evd.get().is_some() && (!suppressed || fault.is_some());
         let notifies = notifies || fault.is_some();
         if let Some(key) = bind {
@@ -156,17 +170,41 @@ impl Host {
         if fault.is_none() {
             ep.count(counter, length);
         }
-        ep.queued = ep.queued.wrapping_add(1);
-        let evd = ep.links.recv_evd;
+        let (evd, is_plain) = (ep.links.recv_evd, ep.mailbox.is_none() && ep.multi.is_none());
+        ep.queued = ep.queued.wrapping_add(is_plain.into());
         match (arrival, fault) {
             (Arrival::Invalidate(key), _) => self.memory.invalidated(key),
             (_, None | Some(Fault::Flushed)) => {}
             (_, Some(fault)) => log::warn!("EP {qp}: a Recv has failed: {fault:?}"),
         }
         match evd.get() {
+            _ if !is_plain => self.report_extended(completion, notifies),
             Some(evd) => self.push_completion(evd.index, completion, notifies),
             None => self.reaped(&completion),
         }
+    }
+
+    /// Reports a Recv that may be a notice, or a slot of a multi-receive queue.
+    #[inline(never)]
+    fn report_extended(&mut self, mut completion: Completion, notifies: bool) {
+        let qp = completion.ep.index;
+        let notice = if completion.fault.is_none() { self.take_notice(qp) } else { Ok(None) };
+        if let Err(fault) = notice {
+            (completion.fault, completion.length) = (Some(fault), 0);
+        }
+        let (notice, ep) = (notice.unwrap_or_default(), &mut self.eps[qp]);
+        if let Some(id) = ep.multi {
+            let slot = completion.cookie as usize;
+            let completion = Completion { srq: Handle::NULL, cookie: 0, ..completion };
+            return self.slot_filled(id, Arrived { slot, completion, notice });
+        }
+        ep.queued = ep.queued.wrapping_add(1);
+        let Some(evd) = ep.links.recv_evd.get() else { return self.reaped(&completion) };
+        let event = match notice {
+            Some(_) => Event::Message { completion, queue: Handle::NULL, address: 0, notice },
+            None => Event::Dto(completion),
+        };
+        self.push(evd.index, event, notifies || completion.fault.is_some());
     }
 
     /// A completion has been dequeued or discarded (SRQ-7).
@@ -186,7 +224,11 @@ impl Host {
     /// Completes everything outstanding as flushed (EP-46, EP-47, SRQ-20). Requests are reported only if the
     /// endpoint stays, and Recvs if `report_recvs`.
     pub(crate) fn flush(&mut self, qp: Qp, report_recvs: bool) {
-        let stays = self.eps[qp].state == EpState::Disconnected;
+        let ep = &mut self.eps[qp];
+        let stays = ep.state == EpState::Disconnected;
+        if let Some(mailbox) = &mut ep.mailbox {
+            mailbox.give_up(&mut ep.requests);
+        }
         while self.finish_request(qp, Some(Fault::Flushed), stays) {}
         let ep = &mut self.eps[qp];
         (ep.requests.head, ep.requests.doomed) = (0, None);
@@ -196,12 +238,17 @@ impl Host {
         while !self.eps[qp].recvs.is_empty() {
             self.complete_recv(qp, Err(Fault::Flushed), Arrival::Send, false);
         }
+        self.eps[qp].is_overrun = false;
+        if let Some(id) = self.eps[qp].own_multi() {
+            self.flush_multi(id);
+        }
     }
 
     /// SRQ-13, SRQ-14.
     pub(crate) fn check_high_watermarks(&mut self, qp: Qp) {
+        let held = self.held(&self.eps[qp]);
         let ep = &mut self.eps[qp];
-        let count = ep.recvs.len() as u32 + if ep.attr.watermark_counts_queued { ep.queued } else { 0 };
+        let count = held + if ep.attr.watermark_counts_queued { ep.queued } else { 0 };
         let (handle, too_many) = (ep.handle, count > ep.hard_mark);
         if count > ep.soft_mark {
             ep.soft_mark = NO_MARK;

@@ -8,6 +8,7 @@ use rudapl_abi::*;
 use crate::error::require;
 use crate::host::{Action, Timer};
 use crate::ia::is_graceful;
+use crate::mailbox::Greeting;
 use crate::*;
 
 impl Host {
@@ -19,13 +20,21 @@ impl Host {
         }
         // CR-9.
         let active = ep.state == EpState::Active;
-        if active {
+        if let (true, Some(mailbox)) = (active, &mut ep.mailbox) {
+            let (data, greeting) = Greeting::split(data);
+            mailbox.greeted(ep.attr.features(), greeting);
+            ep.keep_private_data(data);
+        } else if active {
             ep.keep_private_data(data);
         }
         ep.set_state(EpState::Connected);
         let data = if active { ep.private_data.loan() } else { Loan::default() };
         let (links, event) =
             (ep.links, Event::Connection { number: DAT_CONNECTION_EVENT_ESTABLISHED, ep: ep.handle, data });
+        if ep.attr.rma_counters {
+            self.effects.extend(self.rma_counters.wake_all());
+            self.look_soon();
+        }
         self.stop_timer(qp);
         self.count(if active { DCNT_IA_CM_ACTIVE_EST } else { DCNT_IA_CM_PASSIVE_EST });
         self.deliver(links.connect_evd, event);
@@ -151,13 +160,12 @@ impl<T: Transport> Device<T> {
             return self.look_up(qp, to, qualifier, timeout, data, now);
         }
         ep.state.must_be(EpState::Unconnected)?;
-        let spec = ep.queue_spec(&host.srqs)?;
-        ep.set_state(EpState::Active);
+        let room = (device.max_request_data, timeout_argument + 1);
         ep.reached = false;
-        if let Err(refusal) = self.transport.connect(host, qp, &spec, to, data) {
-            host.eps[qp].set_state(EpState::Unconnected);
-            return Err(refusal.error(DAT_RESOURCE_TEP));
-        }
+        self.open_queues(qp, None, data, room, |transport, host, spec, data| {
+            transport.connect(host, qp, spec, to, data)
+        })?;
+        let host = &mut self.host;
         host.eps[qp].set_remote(to, qualifier);
         host.eps[qp].counters[DCNT_EP_CONNECT as usize] += 1;
         host.count(DCNT_IA_CM_REQ_TX);
@@ -165,6 +173,33 @@ impl<T: Transport> Device<T> {
             host.eps[qp].deadline = host.start_timer(Timer::Connect(qp), timeout, now);
         }
         self.settle();
+        Ok(())
+    }
+
+    /// Has the transport connect, or accept if `requester` says how that has greeted. An error changes nothing.
+    pub(crate) fn open_queues(
+        &mut self,
+        qp: Qp,
+        requester: Option<Option<Greeting>>,
+        data: &[u8],
+        room: (u32, u32),
+        open: impl FnOnce(&mut T, &mut Host, &QueueSpec, &[u8]) -> std::result::Result<(), Refusal>,
+    ) -> Result<()> {
+        let (spec, before) = (self.host.queue_spec(qp)?, self.host.eps[qp].state);
+        let greeted = self.host.open_mailbox(qp, requester, data, room)?;
+        self.host.eps[qp].set_state(if requester.is_some() {
+            EpState::CompletionPending
+        } else {
+            EpState::Active
+        });
+        if let Err(refusal) =
+            open(&mut self.transport, &mut self.host, &spec, greeted.as_deref().unwrap_or(data))
+        {
+            self.host.eps[qp].set_state(before);
+            self.close_mailbox(qp);
+            return Err(refusal.error(DAT_RESOURCE_TEP));
+        }
+        self.refill(self.host.eps[qp].handle);
         Ok(())
     }
 
@@ -177,7 +212,7 @@ impl<T: Transport> Device<T> {
             EpState::Disconnected => return Ok(()),
             EpState::DisconnectPending if graceful => return Ok(()),
             state if !state.is_open() => return Err(state.refusal()),
-            EpState::Connected if graceful && !ep.requests.is_empty() => {
+            EpState::Connected if graceful && ep.is_sending() => {
                 ep.set_state(EpState::DisconnectPending);
                 self.transport.drain(&mut self.host, qp);
             }
@@ -198,6 +233,10 @@ impl<T: Transport> Device<T> {
             ep.state.must_be(EpState::Disconnected)?;
             ep.set_state(EpState::Unconnected);
             (ep.remote, ep.local_qual) = (None, 0);
+            if let (Some(id), handle) = (ep.own_multi(), ep.handle) {
+                self.host.forget_messages(id, handle);
+                self.settle();
+            }
         }
         Ok(())
     }
@@ -228,6 +267,7 @@ impl<T: Transport> Device<T> {
         self.cancel_lookups(qp);
         self.transport.close(&mut self.host, qp, how);
         self.host.stop_waiting(qp);
+        self.host.take_counts(qp);
     }
 
     /// EP-46, EP-47.
@@ -241,10 +281,14 @@ impl<T: Transport> Device<T> {
         let rejected = number == DAT_CONNECTION_EVENT_PEER_REJECTED;
         let data = if rejected { ep.private_data.loan() } else { Loan::default() };
         host.flush(qp, true);
+        if number == DAT_CONNECTION_EVENT_BROKEN {
+            host.count_error(qp);
+        }
         host.deliver(links.connect_evd, Event::Connection { number, ep: handle, data });
         // DTO-16, SRQ-22.
         if ending == Some(Ending::Violated) || (was_connected && links.srq != Handle::NULL) {
             host.raise(DAT_ASYNC_ERROR_EP_BROKEN, handle, DAT_EP_TRANSFER_TO_ERROR);
         }
+        self.close_mailbox(qp);
     }
 }

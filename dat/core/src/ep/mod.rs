@@ -13,15 +13,17 @@ use rudapl_abi::*;
 
 pub use self::attr::EpAttr;
 use self::attr::Limits;
-use self::complete::Requests;
+pub(crate) use self::complete::Requests;
 pub use self::modify::EpChange;
 pub use self::post::Dto;
+pub(crate) use self::post::FULL;
 use crate::error::require;
 use crate::evd::Mode;
-use crate::handle::Table;
 use crate::lent::Lent;
+use crate::mailbox::Mailbox;
+use crate::multi::{MultiId, MultiSpec};
 use crate::queue::Queue;
-use crate::srq::Srq;
+use crate::rma_counter::Bound;
 use crate::*;
 
 /// An endpoint's state; the values of `DAT_EP_STATE` (EP-5).
@@ -119,6 +121,13 @@ pub(crate) struct Ep {
     pub queued: u32,
     pub soft_mark: u32,
     pub hard_mark: u32,
+    /// From its connect or accept to the end of the connection, if its attributes call for one.
+    pub mailbox: Option<Box<Mailbox>>,
+    /// Its own multi-receive queue, or its SRQ's. Then `recvs` are that queue's slots.
+    pub multi: Option<MultiId>,
+    /// One of its messages was too large for a multi-receive buffer, so those behind it are dropped.
+    pub is_overrun: bool,
+    pub rma_counters: Bound,
     pub counters: [u64; DCNT_EP_ALL_COUNTERS as usize],
     pub attr: EpAttr,
     pub zone: Option<Zone>,
@@ -159,26 +168,21 @@ impl Ep {
         self.private_data.set_data(data);
     }
 
-    /// The queues that a connection needs; also checks that the endpoint can have one (EP-2, CR-3).
-    pub fn queue_spec(&self, srqs: &Table<Srq>) -> Result<QueueSpec> {
-        let zone = self.zone.ok_or(Kind::Pz.invalid())?;
-        require(self.links.connect_evd != EvdRef::None, Error::InvalidHandle(DAT_INVALID_HANDLE_EVD_CONN))?;
-        let limits = &self.limits;
-        // SRQ-29: a device would hand out the buffers of a failed SRQ, so it gets an empty queue instead.
-        let srq = self.links.srq.get().filter(|srq| !srqs[srq.index].breaks_connections());
-        let least = u32::from(srq.is_none());
-        Ok(QueueSpec {
-            zone,
-            srq: srq.map(|srq| srq.index),
-            max_requests: limits.requests,
-            max_recvs: limits.recvs.max(least),
-            max_request_segments: limits.send_segments.max(limits.read_segments).max(limits.write_segments),
-            max_recv_segments: limits.recv_segments.max(least),
-            max_reads_in: limits.reads_in,
-            max_reads_out: limits.reads_out,
-            solicited_wait: limits.recv_mode == Mode::Solicited,
-        })
+    /// Whether it has requests that are not complete.
+    pub fn is_sending(&self) -> bool {
+        !self.requests.is_empty() || self.mailbox.as_ref().is_some_and(|mailbox| mailbox.is_waiting())
     }
+
+    /// Its multi-receive queue, unless that is its SRQ's.
+    pub fn own_multi(&self) -> Option<MultiId> {
+        self.multi.filter(|_| self.links.srq == Handle::NULL)
+    }
+}
+
+/// The multi-receive queue that an endpoint needs for itself.
+fn multi_spec(links: &EpLinks, attr: &EpAttr, zone: Option<Zone>) -> Option<MultiSpec> {
+    let zone = zone.filter(|_| attr.multi_recv && links.srq == Handle::NULL)?;
+    Some(MultiSpec { evd: links.recv_evd, zone, message_size: attr.max_message_size, is_shared: false })
 }
 
 /// SRQ-15: programs zero the attribute when they mean no mark.
@@ -191,6 +195,34 @@ fn streams_of(links: &EpLinks, limits: &Limits) -> [(Handle, Mode); 2] {
 }
 
 impl Host {
+    /// The queues that a connection needs; also checks that the endpoint can have one (EP-2, CR-3).
+    pub(crate) fn queue_spec(&self, qp: Qp) -> Result<QueueSpec> {
+        let ep @ Ep { links, limits, .. } = &self.eps[qp];
+        let zone = ep.zone.ok_or(Kind::Pz.invalid())?;
+        require(links.connect_evd != EvdRef::None, Error::InvalidHandle(DAT_INVALID_HANDLE_EVD_CONN))?;
+        // SRQ-29: a device would hand out the buffers of a failed SRQ, so it gets an empty queue instead.
+        let srq = links.srq.get().filter(|srq| !self.srqs[srq.index].breaks_connections());
+        let least = u32::from(srq.is_none());
+        // A mailbox adds up to two requests to each of the consumer's, and a Read.
+        let mailbox = u32::from(!ep.attr.features().is_empty());
+        Ok(QueueSpec {
+            zone,
+            srq: srq.map(|srq| srq.index),
+            max_requests: limits.requests + mailbox * (2 * limits.requests + 1),
+            max_recvs: ep.own_multi().map_or(limits.recvs.max(least), |id| self.multis[id].slots.depth()),
+            max_request_segments: limits.send_segments.max(limits.read_segments).max(limits.write_segments),
+            max_recv_segments: limits.recv_segments.max(least),
+            max_reads_in: limits.reads_in.max(mailbox),
+            max_reads_out: limits.reads_out.max(mailbox),
+            solicited_wait: limits.recv_mode == Mode::Solicited,
+        })
+    }
+
+    /// How many receive buffers are assigned to the endpoint.
+    pub(crate) fn held(&self, ep: &Ep) -> u32 {
+        ep.own_multi().map_or(ep.recvs.len(), |id| self.multis[id].available()) as u32
+    }
+
     /// Checks an endpoint's objects against each other and its attributes, and returns what it will enforce.
     /// `replaced` is the endpoint as it is now, if it exists.
     fn check_links(
@@ -217,6 +249,17 @@ impl Host {
             require(allowed, Error::InvalidParameter(2))?;
         }
         let limits = attr.limits(device, links.srq != Handle::NULL, argument)?;
+        let shared = self.srqs.get(links.srq).ok().map(|srq| srq.multi.map(|id| self.multis[id].evd));
+        if attr.multi_recv || shared.flatten().is_some() {
+            // A release is ordered behind its messages only on one EVD, and only if each event can end a wait.
+            let evd = shared.unwrap_or(links.recv_evd.get());
+            require(
+                shared != Some(None) && limits.recv_mode == Mode::Threshold,
+                Error::InvalidParameter(argument),
+            )?;
+            require(evd == Some(links.recv_evd), Error::InvalidHandle(DAT_INVALID_HANDLE_EVD_RECV))?;
+            require(links.pz != Handle::NULL, Kind::Pz.invalid())?;
+        }
 
         // EVD-16, for solicited waits only: Intel MPI puts an unsignalled stream and a plain one on one EVD.
         let new = streams_of(links, &limits);
@@ -274,7 +317,9 @@ impl Host {
             let limits = self.check_links(&links, &attr, None, argument)?;
             // SRQ-2.
             require(given || links.srq == Handle::NULL, Error::InvalidParameter(argument))?;
-            self.eps.insert(|handle| Ep {
+            let own = multi_spec(&links, &attr, zone).map(|spec| self.create_multi(spec)).transpose()?;
+            let multi = own.or(self.srqs.get(links.srq).ok().and_then(|srq| srq.multi));
+            let created = self.eps.insert(|handle| Ep {
                 handle,
                 state: EpState::Unconnected,
                 ending: None,
@@ -286,6 +331,10 @@ impl Host {
                 queued: 0,
                 soft_mark: soft_mark(&attr),
                 hard_mark: NO_MARK,
+                mailbox: None,
+                multi,
+                is_overrun: false,
+                rma_counters: Bound::default(),
                 counters: Default::default(),
                 attr,
                 zone,
@@ -296,7 +345,13 @@ impl Host {
                 remote: None,
                 remote_address: Lent::default(),
                 private_data: Lent::default(),
-            })
+            });
+            match (own, created) {
+                (Some(id), Ok(ep)) => self.own_multi(id, ep),
+                (Some(id), Err(_)) => self.free_multi(id),
+                (None, _) => {}
+            }
+            created
         };
         let ep = match links.pz.get() {
             Some(pz) => memory.in_pz(pz, |zone| create(Some(zone))),
@@ -309,6 +364,11 @@ impl Host {
 
     /// Removes an endpoint that the transport does not know.
     pub(crate) fn remove_ep(&mut self, qp: Qp) {
+        match (self.eps[qp].own_multi(), self.eps[qp].multi) {
+            (Some(own), _) => self.free_multi(own),
+            (None, Some(shared)) => self.forget_messages(shared, self.eps[qp].handle),
+            (None, None) => {}
+        }
         let ep = self.eps.remove(qp);
         self.detach(ep.links, &ep.limits);
         self.memory.release_pz(ep.links.pz);
@@ -342,6 +402,7 @@ impl<T: Transport> Device<T> {
         }
         // The SRQ's buffers are the only ones that the consumer cannot tell from the endpoint's being gone.
         self.host.flush(qp, has_srq);
+        self.close_mailbox(qp);
         if has_srq {
             self.host.forget_last_buffer_event(handle);
         }
@@ -366,8 +427,8 @@ impl<T: Transport> Device<T> {
             local_qual: ep.local_qual,
             remote_address: if ep.remote.is_some() { ep.remote_address.loan().address } else { 0 },
             remote_qual: ep.remote.map_or(0, |(_, qualifier)| qualifier),
-            recv_idle: ep.recvs.is_empty(),
-            request_idle: ep.requests.is_empty(),
+            recv_idle: self.host.held(ep) == 0,
+            request_idle: !ep.is_sending(),
         })
     }
 
@@ -376,7 +437,7 @@ impl<T: Transport> Device<T> {
     pub fn ep_recv_query(&self, ep: Handle) -> Result<Option<u32>> {
         let ep = self.host.eps.get(ep)?;
         let hidden = T::OFFLOADED && ep.links.srq != Handle::NULL && ep.state.is_open();
-        Ok((!hidden).then_some(ep.recvs.len() as u32))
+        Ok((!hidden).then_some(self.host.held(ep)))
     }
 
     /// `dat_ep_set_watermark` (SRQ-13).

@@ -2,8 +2,9 @@
 
 use rudapl_abi::*;
 
-use super::soft_mark;
+use super::{multi_spec, soft_mark};
 use crate::error::require;
+use crate::multi::MultiSpec;
 use crate::*;
 
 /// New values for the fields that a mask selects; the others are ignored.
@@ -63,8 +64,28 @@ impl EpChange {
             DAT_EP_FIELD_EP_ATTR_MAX_RDMA_WRITE_IOV => attr.max_rdma_write_iov,
             PROVIDER_SPECIFIC => attr.strict_srq_post,
             PROVIDER_SPECIFIC => attr.watermark_counts_queued,
+            PROVIDER_SPECIFIC => attr.target_completion,
+            PROVIDER_SPECIFIC => attr.rma_counters,
+            PROVIDER_SPECIFIC => attr.multi_recv,
         }
         to
+    }
+}
+
+impl Host {
+    /// Gives an endpoint the multi-receive queue that it is to have. No posted buffer can move to another.
+    fn change_multi(&mut self, handle: Handle, wanted: Option<MultiSpec>) -> Result<()> {
+        let ep = &self.eps[handle.index];
+        if wanted == multi_spec(&ep.links, &ep.attr, ep.zone) {
+            return Ok(());
+        }
+        require(self.held(ep) == 0, ep.state.refusal())?;
+        let new = wanted.map(|spec| self.create_multi(spec)).transpose()?;
+        if let Some(old) = std::mem::replace(&mut self.eps[handle.index].multi, new) {
+            self.free_multi(old);
+        }
+        new.into_iter().for_each(|id| self.own_multi(id, handle));
+        Ok(())
     }
 }
 
@@ -88,11 +109,13 @@ impl<T: Transport> Device<T> {
         // EP-41, and what is posted must still fit.
         require(!ep.has_had_recvs || limits.recv_mode == ep.limits.recv_mode, ep.state.refusal())?;
         let fits = |recv: &super::Recv| recv.buffer.segments().len() <= limits.recv_segments as usize;
-        require(ep.recvs.len() <= limits.recvs as usize && ep.recvs.iter().all(fits), ep.state.refusal())?;
+        require(host.held(ep) <= limits.recvs && ep.recvs.iter().all(fits), ep.state.refusal())?;
         if mask == 0 {
             return Ok(());
         }
         let zone = links.pz.get().map(|pz| host.memory.hold_pz(pz)).transpose()?;
+        host.change_multi(handle, multi_spec(&links, &attr, zone))
+            .inspect_err(|_| host.memory.release_pz(links.pz))?;
 
         host.memory.release_pz(old.pz);
         let kept =

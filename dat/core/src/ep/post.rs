@@ -5,6 +5,7 @@ use rudapl_abi::*;
 use super::Ep;
 use crate::error::require;
 use crate::evd::Mode;
+use crate::mailbox::{Attached, Features};
 use crate::*;
 
 /// What every post has.
@@ -22,7 +23,7 @@ const REQUEST_FLAGS: u32 = DAT_COMPLETION_SUPPRESS_FLAG
     | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG
     | DAT_COMPLETION_EVD_THRESHOLD_FLAG;
 const SEND_FLAGS: u32 = REQUEST_FLAGS | DAT_COMPLETION_SOLICITED_WAIT_FLAG;
-const FULL: Error = Error::InsufficientResources(DAT_RESOURCE_MEMORY);
+pub(crate) const FULL: Error = Error::InsufficientResources(DAT_RESOURCE_MEMORY);
 
 /// Checks a post's flags, and says whether its success notifies.
 #[inline(always)]
@@ -36,18 +37,29 @@ fn remote(triplet: &DAT_RMR_TRIPLET) -> Remote {
     Remote { address: triplet.virtual_address, key: triplet.rmr_context }
 }
 
+/// A Read is as long as its source (DTO-4, DTO-14).
+fn fit_read(request: &mut Request, dto: &Dto<'_>, source: &DAT_RMR_TRIPLET) -> Result<()> {
+    if !dto.segments.is_empty() {
+        require(request.buffer.length >= source.segment_length, Error::Length)?;
+        request.buffer.truncate(source.segment_length);
+    }
+    Ok(())
+}
+
 impl<T: Transport> Device<T> {
     /// `dat_ep_post_send` and `dat_ep_post_send_with_invalidate`.
     #[inline(always)]
     pub fn post_send(&mut self, ep: Handle, dto: Dto<'_>, invalidate: Option<u32>) -> Result<()> {
-        let op = Op::Send { solicited: dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0, invalidate };
+        let op = Op::Send { invalidate };
         require(
             invalidate.is_none() || self.host.memory.capabilities().ep_windows,
             Error::ModelNotSupported,
         )?;
         self.make_room(ep)?;
         let (qp, endpoint) = (ep.index, self.host.stage(ep, op, dto, 5)?);
-        let idle = endpoint.requests.is_empty() && endpoint.state == EpState::Connected;
+        let idle = endpoint.requests.is_empty()
+            && endpoint.state == EpState::Connected
+            && endpoint.mailbox.is_none();
         let request = endpoint.requests.staged();
         let length = request.buffer.length;
         let sent = idle && invalidate.is_none() && self.transport.send_now(qp, request);
@@ -84,12 +96,44 @@ impl<T: Transport> Device<T> {
 
     /// `dat_ep_post_rdma_read` (DTO-4, DTO-13, DTO-14).
     pub fn post_read(&mut self, ep: Handle, dto: Dto<'_>, source: &DAT_RMR_TRIPLET) -> Result<()> {
-        let request = self.prepare(ep, Op::Read { remote: remote(source) }, dto, 6)?;
-        if !dto.segments.is_empty() {
-            require(request.buffer.length >= source.segment_length, Error::Length)?;
-            request.buffer.truncate(source.segment_length);
+        fit_read(self.prepare(ep, Op::Read { remote: remote(source) }, dto, 6)?, &dto, source)?;
+        self.submit_read(ep.index, DCNT_EP_POST_READ, None);
+        Ok(())
+    }
+
+    /// `dat_rudapl_post_write_notify` and `dat_rudapl_post_read_notify`.
+    pub fn post_notified(
+        &mut self,
+        handle: Handle,
+        dto: Dto<'_>,
+        far: &DAT_RMR_TRIPLET,
+        is_read: bool,
+        attached: &[u8],
+    ) -> Result<()> {
+        let (qp, ep) = (handle.index, self.host.eps.get(handle)?);
+        let attached = Attached::new(attached).ok_or(Error::InvalidParameter(6))?;
+        let declined = ep.mailbox.as_ref().is_some_and(|mailbox| !mailbox.agreed.contains(Features::NOTICES));
+        if !ep.attr.target_completion || (declined && ep.state == EpState::Connected) {
+            log::error!("EP {qp}: both ends need the EP attribute RUDAPL_TARGET_COMPLETION");
+            return Err(Error::ModelNotSupported);
         }
-        self.submit_read(ep.index, DCNT_EP_POST_READ);
+        let op = if is_read {
+            Op::Read { remote: remote(far) }
+        } else {
+            Op::Write { remote: remote(far), immediate: None }
+        };
+        let flags = dto.flags & !DAT_COMPLETION_SOLICITED_WAIT_FLAG;
+        let request = self.prepare(handle, op, Dto { flags, ..dto }, 8)?;
+        request.solicited = flags != dto.flags;
+        if is_read {
+            fit_read(request, &dto, far)?;
+            self.submit_read(qp, DCNT_EP_POST_READ, Some(attached));
+        } else {
+            let length = request.buffer.length;
+            require(length <= far.segment_length, Error::Length)?;
+            self.host.eps[qp].count(DCNT_EP_POST_WRITE, length);
+            self.enqueue_any(qp, Some(attached), false);
+        }
         Ok(())
     }
 
@@ -128,7 +172,7 @@ impl<T: Transport> Device<T> {
         require(request.buffer.length >= 8 && target.segment_length >= 8, Error::Length)?;
         require(target.virtual_address.is_multiple_of(8), Error::InvalidParameter(6))?;
         request.buffer.truncate(8);
-        self.submit_read(ep.index, counter);
+        self.submit_read(ep.index, counter, None);
         Ok(())
     }
 
@@ -187,22 +231,18 @@ impl<T: Transport> Device<T> {
     }
 
     /// DTO-10.
-    fn submit_read(&mut self, qp: Qp, counter: u32) {
+    fn submit_read(&mut self, qp: Qp, counter: u32, attached: Option<Attached>) {
         let ep = &mut self.host.eps[qp];
         let length = ep.requests.staged().buffer.length;
         match counter {
             DCNT_EP_POST_READ => ep.count(counter, length),
             _ => ep.counters[counter as usize] += 1,
         }
-        if ep.limits.reads_out > 0 || ep.state == EpState::Disconnected {
-            return self.enqueue(qp);
+        let doomed = ep.limits.reads_out == 0 && ep.state != EpState::Disconnected;
+        if doomed {
+            log::error!("EP {qp} cannot carry out an RDMA Read or an atomic: its max_rdma_read_out is 0");
         }
-        log::error!("EP {qp} cannot carry out an RDMA Read or an atomic: its max_rdma_read_out is 0");
-        ep.requests.doom_next();
-        ep.requests.commit();
-        self.transport.drain(&mut self.host, qp);
-        self.host.after_requests(qp);
-        self.settle();
+        self.enqueue_any(qp, attached, doomed);
     }
 
     #[inline(always)]
@@ -217,11 +257,32 @@ impl<T: Transport> Device<T> {
     #[inline(never)]
     fn enqueue(&mut self, qp: Qp) {
         let ep = &mut self.host.eps[qp];
-        ep.requests.commit();
-        if ep.state == EpState::Disconnected {
-            return self.host.flush(qp, true);
+        if ep.state != EpState::Connected || ep.mailbox.is_some() {
+            return self.enqueue_any(qp, None, false);
         }
+        ep.requests.commit();
         self.transport.posted(&mut self.host, qp);
+        self.settle();
+    }
+
+    /// [`Device::enqueue`], also for a request that is notified, or that fails when its turn comes.
+    #[inline(never)]
+    fn enqueue_any(&mut self, qp: Qp, attached: Option<Attached>, doomed: bool) {
+        let ep = &mut self.host.eps[qp];
+        if let Some(mailbox) = &mut ep.mailbox {
+            mailbox.post(std::mem::take(ep.requests.staged()), attached, doomed);
+            self.pump(qp);
+        } else if doomed {
+            ep.requests.doom_next();
+            ep.requests.commit();
+            self.transport.drain(&mut self.host, qp);
+            self.host.after_requests(qp);
+        } else if ep.state == EpState::Disconnected {
+            ep.requests.commit();
+            self.host.flush(qp, true);
+        } else {
+            return self.enqueue(qp);
+        }
         self.settle();
     }
 
@@ -233,6 +294,7 @@ impl<T: Transport> Device<T> {
         if ep.links.srq.get().is_some() {
             return self.post_recv_through(qp, dto);
         }
+        require(ep.multi.is_none(), crate::srq::ONLY_MULTI)?;
         require(dto.segments.len() <= ep.limits.recv_segments as usize, Error::InvalidParameter(2))?;
         let notifies = notifies(dto.flags, DAT_COMPLETION_EVD_THRESHOLD_FLAG, ep.limits.recv_mode, 5)?;
         let recv = ep.recvs.vacant();
@@ -262,7 +324,8 @@ impl<T: Transport> Device<T> {
 impl Ep {
     #[inline(always)]
     fn is_full(&self) -> bool {
-        self.requests.len() >= self.limits.requests as usize
+        self.mailbox.as_ref().map_or(self.requests.len() as u32, |mailbox| mailbox.posted())
+            >= self.limits.requests
     }
 }
 
@@ -287,6 +350,7 @@ impl Host {
         let notifies = notifies(dto.flags, allowed, limits.request_mode, flags_argument)?;
         let request = ep.requests.staged();
         (request.op, request.cookie, request.notifies) = (op, dto.cookie, notifies);
+        (request.role, request.awaited) = Default::default();
         request.fenced = dto.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0;
         request.suppressed = dto.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0;
         request.solicited = dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0;

@@ -1,7 +1,7 @@
 //! Local memory regions.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, RwLock};
 
 use rudapl_abi::*;
 
@@ -47,13 +47,46 @@ pub(super) struct Lmr {
 
 /// The part of an LMR that posts look at.
 pub(crate) struct Region {
+    pub lmr: Handle,
     pub pz: Handle,
     pub range: Range,
     pub registration: Registration,
     live: AtomicBool,
+    /// Shared by those who copy into it. Freeing it takes no device's lock on verbs, and waits here instead.
+    copies: Box<RwLock<()>>,
+}
+
+/// What the key of an LMR or an RMR lets a peer reach.
+#[derive(Clone, Copy)]
+pub(crate) struct Exposed {
+    pub lmr: Handle,
+    pub pz: Handle,
+    /// The address by which peers name the first byte.
+    pub base: u64,
+    /// With the address in this process.
+    pub range: Range,
+}
+
+impl Exposed {
+    /// This process's address for the peer's, if the access is allowed.
+    pub fn locate(&self, address: u64, length: u32, access: Access) -> Option<u64> {
+        let offset = address.checked_sub(self.base)?;
+        let inside = offset.checked_add(length.into())? <= self.range.length;
+        (inside && self.range.access.contains(access)).then(|| self.range.address + offset)
+    }
 }
 
 impl Region {
+    pub fn exposed(&self) -> Exposed {
+        Exposed { lmr: self.lmr, pz: self.pz, base: self.base(), range: self.range }
+    }
+
+    /// Runs `copy` unless the LMR has been freed, and says whether it did.
+    pub fn while_live(&self, copy: impl FnOnce()) -> bool {
+        let _shared = self.copies.read();
+        self.is_live().then(copy).is_some()
+    }
+
     #[inline(always)]
     pub fn is_live(&self) -> bool {
         self.live.load(Ordering::Relaxed)
@@ -118,9 +151,10 @@ impl Memory {
             let range = Range { address, length, access, zero_based };
             let registration =
                 self.registrar.register(zone, range).map_err(|no| no.error(DAT_RESOURCE_MEMORY_REGION))?;
-            let region = Arc::new(Region { pz, range, registration, live: AtomicBool::new(true) });
+            let (live, copies) = (AtomicBool::new(true), Box::default());
+            let region = |lmr| Arc::new(Region { lmr, pz, range, registration, live, copies });
             let created = self.record(DCNT_IA_LMR_CREATE, |books| {
-                let lmr = books.lmrs.insert(|_| Lmr { source, region, windows: 0 })?;
+                let lmr = books.lmrs.insert(|lmr| Lmr { source, region: region(lmr), windows: 0 })?;
                 books.by_local_key.insert(registration.local_key, lmr);
                 books.by_remote_key.insert(registration.remote_key, lmr);
                 Ok(lmr)
@@ -156,6 +190,7 @@ impl Memory {
             self.epoch.fetch_add(1, Ordering::Release);
             Ok(region)
         })?;
+        drop(region.copies.write());
         self.registrar.deregister(region.registration);
         self.release_pz(region.pz);
         Ok(region.registration.remote_key)
@@ -189,7 +224,7 @@ impl Memory {
 
     #[inline(always)]
     pub(crate) fn is_intact(&self, buffer: &Buffer) -> bool {
-        buffer.epoch == self.epoch() || self.check_again(buffer)
+        buffer.epoch == self.epoch() || buffer.own || self.check_again(buffer)
     }
 
     #[cold]

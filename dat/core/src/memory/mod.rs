@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rudapl_abi::*;
 
 use self::lmr::Lmr;
-pub(crate) use self::lmr::Region;
+pub(crate) use self::lmr::{Exposed, Region};
 pub use self::lmr::{LmrInfo, LmrSource};
 use self::rmr::Rmr;
 pub use self::rmr::RmrInfo;
@@ -65,6 +65,10 @@ impl Memory {
     #[inline]
     pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    pub(crate) fn registrar(&self) -> &Arc<dyn Registrar> {
+        &self.registrar
     }
 
     /// `dat_pz_create`.

@@ -2,7 +2,7 @@
 
 use rudapl_abi::*;
 
-use super::Books;
+use super::{Books, Exposed};
 use crate::error::require;
 use crate::*;
 
@@ -37,6 +37,17 @@ struct Binding {
 }
 
 impl Books {
+    fn exposed(&self, key: u32) -> Option<Exposed> {
+        let owner = *self.by_remote_key.get(&key)?;
+        let Ok(rmr) = self.rmrs.get(owner) else { return Some(self.lmrs.get(owner).ok()?.region.exposed()) };
+        let mut bindings = rmr.pending.iter().filter_map(|(_, binding)| *binding).chain(rmr.bound);
+        let Binding { lmr, triplet, access, zero_based, .. } = bindings.find(|binding| binding.key == key)?;
+        let region = &self.lmrs.get(lmr).ok()?.region;
+        let address = region.range.address + (triplet.virtual_address - region.base());
+        let range = Range { address, length: triplet.segment_length.into(), access, zero_based };
+        Some(Exposed { lmr, pz: rmr.pz, base: if zero_based { 0 } else { triplet.virtual_address }, range })
+    }
+
     fn release(&mut self, binding: Option<Binding>) {
         if let Some(binding) = binding {
             self.lmrs[binding.lmr.index].windows -= 1;
@@ -158,23 +169,23 @@ impl Memory {
         books.release(binding);
     }
 
+    /// What the key of an LMR or an RMR lets a peer reach.
+    pub(crate) fn exposed(&self, key: u32) -> Option<Exposed> {
+        self.books().exposed(key)
+    }
+
     /// The local segment behind the sink of a Read to an RMR (DTO-19).
     pub(crate) fn sink(&self, sink: &DAT_RMR_TRIPLET) -> Result<DAT_LMR_TRIPLET> {
         let books = self.books();
-        let unknown = Error::PrivilegesViolation(DAT_PRIVILEGES_WRITE);
-        let owner = *books.by_remote_key.get(&sink.rmr_context).ok_or(unknown)?;
-        let (mut virtual_address, segment_length) = (sink.virtual_address, sink.segment_length);
-        let mut lmr = owner;
-        if let Ok(rmr) = books.rmrs.get(owner) {
-            let mut bindings = rmr.pending.iter().filter_map(|(_, binding)| *binding).chain(rmr.bound);
-            let binding = bindings.find(|binding| binding.key == sink.rmr_context).ok_or(unknown)?;
-            let start = binding.triplet.virtual_address;
-            let offset = virtual_address.checked_sub(if binding.zero_based { 0 } else { start });
-            let room = u64::from(binding.triplet.segment_length).checked_sub(segment_length.into());
-            let offset = offset.filter(|&offset| Some(offset) <= room).ok_or(Error::InvalidParameter(2))?;
-            (lmr, virtual_address) = (binding.lmr, start + offset);
-        }
-        let lmr_context = books.lmrs.get(lmr).map_err(|_| unknown)?.region.registration.local_key;
-        Ok(DAT_LMR_TRIPLET { virtual_address, segment_length, lmr_context })
+        let exposed =
+            books.exposed(sink.rmr_context).ok_or(Error::PrivilegesViolation(DAT_PRIVILEGES_WRITE))?;
+        let address = exposed.locate(sink.virtual_address, sink.segment_length, Access::empty());
+        let region = &books.lmrs[exposed.lmr.index].region;
+        Ok(DAT_LMR_TRIPLET {
+            virtual_address: address.ok_or(Error::InvalidParameter(2))? - region.range.address
+                + region.base(),
+            segment_length: sink.segment_length,
+            lmr_context: region.registration.local_key,
+        })
     }
 }

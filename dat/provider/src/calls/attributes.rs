@@ -111,6 +111,9 @@ fn named(device: &Capabilities) -> Vec<(CString, CString)> {
         (DAT_RUDAPL_ATTR_SRQ_FAIL, has_srq),
         (DAT_RUDAPL_ATTR_SRQ_POST, has_srq),
         (DAT_RUDAPL_ATTR_WATERMARK, true),
+        (DAT_RUDAPL_ATTR_TARGET_COMPLETION, true),
+        (DAT_RUDAPL_ATTR_RMA_COUNTERS, true),
+        (DAT_RUDAPL_ATTR_MULTI_RECV, device.waits_for_recv()),
     ];
     let c = |text: &str| CString::new(text).unwrap_or_default();
     // Some programs look only for the name, so a feature that is absent is left out.
@@ -122,9 +125,12 @@ fn named(device: &Capabilities) -> Vec<(CString, CString)> {
 
 /// The provider-specific attributes of an endpoint that are not the default.
 pub fn of_ep(attr: &EpAttr) -> (DAT_COUNT, *mut DAT_NAMED_ATTR) {
-    let options: [(&CStr, &CStr, bool); 2] = [
+    let options: [(&CStr, &CStr, bool); _] = [
         (DAT_RUDAPL_ATTR_SRQ_POST, c"strict", attr.strict_srq_post),
         (DAT_RUDAPL_ATTR_WATERMARK, c"queued", attr.watermark_counts_queued),
+        (DAT_RUDAPL_ATTR_TARGET_COMPLETION, c"TRUE", attr.target_completion),
+        (DAT_RUDAPL_ATTR_RMA_COUNTERS, c"TRUE", attr.rma_counters),
+        (DAT_RUDAPL_ATTR_MULTI_RECV, c"TRUE", attr.multi_recv),
     ];
     list(
         options

@@ -10,7 +10,7 @@ fn status(fault: Option<Fault>) -> DAT_DTO_COMPLETION_STATUS {
 }
 
 #[inline(always)]
-pub fn write_completion(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, completion: Completion) {
+fn completion_data(completion: Completion) -> DAT_EVENT_DATA {
     let Completion { ep, cookie, length, value, operation, fault, .. } = completion;
     let dto_completion_event_data = DAT_DTO_COMPLETION_EVENT_DATA {
         ep_handle: to_c(ep),
@@ -20,7 +20,12 @@ pub fn write_completion(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, completio
         operation: operation as DAT_DTOS,
         rmr_context: if operation == Operation::RecvInvalidate { value } else { 0 },
     };
-    let data = DAT_EVENT_DATA { dto_completion_event_data };
+    DAT_EVENT_DATA { dto_completion_event_data }
+}
+
+#[inline(always)]
+pub fn write_completion(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, completion: Completion) {
+    let (Completion { value, operation, fault, .. }, data) = (completion, completion_data(completion));
     if (operation as DAT_DTOS) < DAT_DTO_EXTENSION_BASE {
         return place.set_event(DAT_DTO_COMPLETION_EVENT, evd, data, None);
     }
@@ -38,6 +43,18 @@ pub fn write_completion(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, completio
     place.set_event(DAT_IB_DTO_EVENT, evd, data, Some(extension));
 }
 
+/// One of our own events, which is a DTO completion with more to say.
+fn write_ours(
+    place: &Place<DAT_EVENT>,
+    number: DAT_EVENT_NUMBER,
+    evd: DAT_EVD_HANDLE,
+    completion: Completion,
+    more: DAT_RUDAPL_EVENT_DATA,
+) {
+    place.set_event(number, evd, completion_data(completion), None);
+    place.set_rudapl_data(more);
+}
+
 fn connection(ep: Handle, data: Loan) -> DAT_CONNECTION_EVENT_DATA {
     DAT_CONNECTION_EVENT_DATA {
         ep_handle: to_c(ep),
@@ -52,6 +69,33 @@ pub fn write(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
     let mut extension = None;
     let number = match event {
         Event::Dto(completion) => return write_completion(place, evd, completion),
+        Event::Message { completion, address, notice: Some(notice), .. } => {
+            let operation = if notice.is_read { Operation::Read } else { Operation::Write };
+            let more = DAT_RUDAPL_EVENT_DATA {
+                address,
+                target_address: notice.address,
+                target_length: notice.length,
+                target_context: notice.key,
+                ..Default::default()
+            };
+            return write_ours(
+                place,
+                DAT_RUDAPL_TARGET_EVENT,
+                evd,
+                Completion { operation, ..completion },
+                more,
+            );
+        }
+        Event::Message { completion, address, .. } => {
+            let immediate =
+                if completion.operation == Operation::RecvInvalidate { 0 } else { completion.value };
+            let more = DAT_RUDAPL_EVENT_DATA { address, immediate, ..Default::default() };
+            return write_ours(place, DAT_RUDAPL_MESSAGE_EVENT, evd, completion, more);
+        }
+        Event::Release { completion, address, messages, .. } => {
+            let more = DAT_RUDAPL_EVENT_DATA { address, messages, ..Default::default() };
+            return write_ours(place, DAT_RUDAPL_RELEASE_EVENT, evd, completion, more);
+        }
         Event::Foreign(event) => return write(place, evd, *event),
         Event::Bind { rmr, cookie, fault } => {
             let (rmr_handle, user_cookie, status) = (to_c(rmr), DAT_CONTEXT { as_64: cookie }, status(fault));

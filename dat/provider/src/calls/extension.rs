@@ -9,6 +9,15 @@ pub fn dat_extension_op<T: Adapter>(handle: Raw, op: DAT_EXTENDED_OP, mut rest: 
     match op {
         DAT_RUDAPL_SRQ_EP_QUERY_OP => return srq_ep_query::<T>(handle, rest),
         DAT_RUDAPL_SRQ_FAIL_OP => return handle.device::<T, _>(Kind::Srq, Device::srq_fail),
+        DAT_RUDAPL_WRITE_NOTIFY_OP => return post_notified::<T>(handle, false, rest),
+        DAT_RUDAPL_READ_NOTIFY_OP => return post_notified::<T>(handle, true, rest),
+        DAT_RUDAPL_COUNTER_CREATE_OP => return rma_counter::create::<T>(handle, rest),
+        DAT_RUDAPL_COUNTER_BIND_OP => return rma_counter::bind::<T>(handle, rest),
+        DAT_RUDAPL_COUNTER_READ_OP => return rma_counter::read::<T>(handle, rest),
+        DAT_RUDAPL_COUNTER_WAIT_OP => return rma_counter::wait::<T>(handle, rest),
+        DAT_RUDAPL_COUNTER_FREE_OP => return handle.device::<T, _>(Kind::Counter, Device::counter_free),
+        DAT_RUDAPL_SRQ_CREATE_MULTI_OP => return srq_create_multi::<T>(handle, rest),
+        DAT_RUDAPL_POST_MULTI_RECV_OP => return post_multi_recv::<T>(handle, rest),
         _ => {}
     }
     match op as DAT_IB_OP {
@@ -45,6 +54,43 @@ fn srq_ep_query<T: Adapter>(srq: Raw, rest: &mut VaList) -> Result<()> {
         rest.output().set(value);
     }
     Ok(())
+}
+
+fn post_notified<T: Adapter>(ep: Raw, is_read: bool, rest: &mut VaList) -> Result<()> {
+    let (length, segments, cookie, far) = (rest.int() as DAT_COUNT, rest.input(), rest.long(), rest.input());
+    let (size, attached, flags) = (rest.int() as DAT_COUNT, rest.input(), rest.int());
+    ep.device::<T, _>(Kind::Ep, |device, ep| {
+        let dto = Dto { segments: segments.slice(length, 2)?, cookie, flags };
+        device.post_notified(ep, dto, &dto::remote(&far, &dto, 5)?, is_read, attached.slice(size, 6)?)
+    })
+}
+
+fn srq_create_multi<T: Adapter>(evd: Raw, rest: &mut VaList) -> Result<()> {
+    let (pz, attr, message_size, srq) = (rest.handle(), rest.input(), rest.int(), rest.output());
+    evd.device::<T, _>(Kind::Evd, |device, evd| {
+        srq.required(5)?.set(to_c(device.srq_create_multi(
+            evd,
+            pz.handle(),
+            attr.required(3)?,
+            message_size,
+        )?));
+        Ok(())
+    })
+}
+
+fn post_multi_recv<T: Adapter>(to: Raw, rest: &mut VaList) -> Result<()> {
+    let (segment, cookie, min_free, alignment) = (rest.input(), rest.long(), rest.int(), rest.int());
+    let kind = if to.shell::<T>(Kind::Srq).is_ok() { Kind::Srq } else { Kind::Ep };
+    to.device::<T, _>(kind, |device, to| {
+        let recv = MultiRecv {
+            segment: *segment.required(2)?,
+            cookie,
+            min_free,
+            alignment,
+            store: crate::args::store,
+        };
+        device.post_multi_recv(to, &recv)
+    })
 }
 
 fn atomic<T: Adapter>(ep: Raw, operand: u64, swap: Option<u64>, rest: &mut VaList) -> Result<()> {

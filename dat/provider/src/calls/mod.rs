@@ -12,6 +12,7 @@ mod event;
 mod extension;
 mod ia;
 mod memory;
+mod rma_counter;
 mod sp;
 mod srq;
 

@@ -130,7 +130,7 @@ impl Outbound {
             let step = match &request.op {
                 _ if request.fenced && self.unanswered > 0 => Err(Pause::Peer),
                 _ if !cx.host.is_intact(&request.buffer) => Err(Pause::Fault(Fault::LocalProtection)),
-                &Op::Send { invalidate, .. } => self.send(wire, request, invalidate),
+                &Op::Send { invalidate } => self.send(wire, request, invalidate),
                 Op::Bind(bind) => {
                     let bind = **bind;
                     cx.bind(wire.setup.owner, &bind).map(|()| Waits::Nothing).map_err(Pause::Fault)
@@ -268,9 +268,9 @@ impl Outbound {
             Op::FetchAdd { remote, add } => atomic(remote, 0, add, 0),
             Op::CompareSwap { remote, compare, swap } => atomic(remote, SWAP, compare, swap),
             Op::Write { remote, immediate } => {
-                // The peer has to act on immediate data anyway.
-                let placed =
-                    (immediate.is_none() || total > SMALL) && self.go_straight(wire, buffer, remote, true)?;
+                // Then the peer has to act anyway.
+                let is_heard = immediate.is_some() || request.awaited;
+                let placed = (!is_heard || total > SMALL) && self.go_straight(wire, buffer, remote, true)?;
                 if placed && immediate.is_none() {
                     return Ok(Waits::Nothing);
                 }

@@ -132,7 +132,7 @@ impl Stream {
                 self.crc,
             );
         }
-        tx.send_msn = tx.send_msn.wrapping_add(takes_recv(&request.op).into());
+        tx.send_msn = tx.send_msn.wrapping_add(request.op.takes_recv().into());
         // Ruling 5: a Write is complete once a question behind it has been answered.
         if matches!(request.op, Op::Write { .. }) && tx.probes {
             tx.unconfirmed.get_or_insert((tx.next, 0));
@@ -156,7 +156,7 @@ impl Stream {
         let Some(request) = cx.host.request(self.qp, tx.next) else { return self.ask_if_urgent(shared) };
         // A message that waits for a Recv holds up the questions behind it, so one goes first.
         let ask_first =
-            || takes_recv(&request.op) || tx.unconfirmed.is_some_and(|(_, bytes)| bytes >= CONFIRM_EVERY);
+            || request.op.takes_recv() || tx.unconfirmed.is_some_and(|(_, bytes)| bytes >= CONFIRM_EVERY);
         if (tx.urgent && ask_first()) || (request.fenced && tx.reads > 0) {
             return self.ask_if_urgent(shared);
         }
@@ -165,7 +165,8 @@ impl Stream {
         }
         let length = request.buffer.length();
         let (remote, atomic) = match request.op {
-            Op::Send { solicited, invalidate } => {
+            Op::Send { invalidate } => {
+                let solicited = request.solicited;
                 let header = Header::Send { msn: tx.send_msn, offset: 0, last: true, solicited, invalidate };
                 return Step::Start(Message { header, length, offset: 0 });
             }
@@ -265,10 +266,4 @@ impl Stream {
         self.tx.owed.clear();
         self.fail(cx, Terminate::blaming(cause, request, 0), Ending::Violated);
     }
-}
-
-/// Whether a request uses one of the peer's Recvs, and with it a message number.
-#[inline]
-pub fn takes_recv(op: &Op) -> bool {
-    matches!(op, Op::Send { .. } | Op::Write { immediate: Some(_), .. })
 }

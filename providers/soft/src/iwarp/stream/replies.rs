@@ -2,7 +2,6 @@
 
 use rudapl_core::{Ending, Fault, Op};
 
-use super::gather::takes_recv;
 use super::send::Sender;
 use super::{State, Stream};
 use crate::iwarp::wire::{Cause, Culprit, Header, Tag, Terminate};
@@ -128,7 +127,7 @@ impl Stream {
                 remote.key == sink.stag && end <= request.buffer.length().into()
             }),
             Culprit::Send(msn) => {
-                let mut sends = sent.filter(|(_, request)| takes_recv(&request.op)).rev().peekable();
+                let mut sends = sent.filter(|(_, request)| request.op.takes_recv()).rev().peekable();
                 let unfinished = sends.peek().is_some_and(|&(seq, _)| seq == tx.next);
                 let newest = tx.send_msn.wrapping_sub((!unfinished).into());
                 sends.nth(newest.wrapping_sub(msn) as usize)

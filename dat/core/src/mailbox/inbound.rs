@@ -1,0 +1,91 @@
+//! The target's side of a mailbox. It believes the peer about what was done, but not about where.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::wire::{Nonsense, RECORD_WORDS, Record};
+use super::*;
+
+/// A peer's Write or Read that has completed here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Notice {
+    pub is_read: bool,
+    pub key: u32,
+    /// In this process.
+    pub address: u64,
+    pub length: u32,
+}
+
+impl Mailbox {
+    fn peek(&self) -> std::result::Result<Option<Record>, Nonsense> {
+        let words = self.scratch.words(INBOX + self.taken as usize % RECORDS * RECORD_WORDS);
+        // The transfer was placed before its record.
+        Record::decode(std::array::from_fn(|word| words[word].load(Acquire)), self.taken)
+    }
+
+    fn advance(&mut self) {
+        self.taken += 1;
+        self.scratch.words(TAKEN)[0].store(self.taken.to_le(), Release);
+    }
+}
+
+impl Host {
+    /// Takes the counts that have arrived on any connection, and says whether there were any.
+    #[inline(never)]
+    pub(crate) fn take_all_counts(&mut self) -> bool {
+        (0..self.mailboxes.eps.len())
+            .fold(false, |any, place| self.take_counts(self.mailboxes.eps[place]) | any)
+    }
+
+    /// Takes the counts up to the next notice, which has to wait for its message.
+    pub(crate) fn take_counts(&mut self, qp: Qp) -> bool {
+        for taken in 0..RECORDS {
+            let counts = |mailbox: &&mut Mailbox| mailbox.agreed.contains(Features::COUNTS);
+            let Some(mailbox) = self.eps[qp].mailbox.as_deref_mut().filter(counts) else { return false };
+            match mailbox.peek() {
+                Ok(Some(Record::Count { key, writes, reads })) => {
+                    mailbox.advance();
+                    self.count_transfers(qp, key, [writes, reads]);
+                }
+                Ok(_) => return taken > 0,
+                Err(Nonsense) => {
+                    self.begin_ending(qp, Ending::Violated);
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    /// A message has arrived: returns the transfer that it ends, if any.
+    pub(crate) fn take_notice(&mut self, qp: Qp) -> std::result::Result<Option<Notice>, Fault> {
+        self.take_counts(qp);
+        let ep = &mut self.eps[qp];
+        let Some(mailbox) = ep.mailbox.as_deref_mut() else { return Ok(None) };
+        let (number, agreed) = (mailbox.received, mailbox.agreed);
+        mailbox.received = number.wrapping_add(1);
+        let (is_read, remote, length) = match mailbox.peek() {
+            Ok(Some(Record::Notice { message, is_read, remote, length }))
+                if message == number && agreed.contains(Features::NOTICES) =>
+            {
+                (is_read, remote, length)
+            }
+            _ => return Ok(None),
+        };
+        mailbox.advance();
+        let access = if is_read { Access::REMOTE_READ } else { Access::REMOTE_WRITE };
+        let exposed = self.keys.exposed(&self.memory, remote.key).filter(|exposed| exposed.pz == ep.links.pz);
+        let address = exposed.and_then(|exposed| exposed.locate(remote.address, length, access));
+        let Some(address) = address.or((length == 0).then_some(0)) else {
+            log::warn!(
+                "EP {qp}: the peer reports a transfer of {length} bytes that {remote:x?} does not allow"
+            );
+            self.begin_ending(qp, Ending::Violated);
+            return Err(Fault::LocalProtection);
+        };
+        if agreed.contains(Features::COUNTS) {
+            self.count_transfers(qp, remote.key, [u64::from(!is_read), u64::from(is_read)]);
+        }
+        Ok(Some(Notice { is_read, key: remote.key, address, length }))
+    }
+}

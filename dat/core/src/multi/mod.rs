@@ -1,0 +1,225 @@
+//! Multi-receive buffers.
+//!
+//! A device puts one message in a Recv, and iWARP tells a message's length only at its end. So a message first lands
+//! in a slot of ours, and is packed once it is whole. A slow or dead sender therefore holds no part of a buffer, and
+//! a buffer's release cannot come before one of its messages.
+
+mod pack;
+mod slots;
+
+use std::collections::VecDeque;
+
+use rudapl_abi::*;
+
+pub(crate) use self::pack::Arrived;
+use self::pack::Open;
+pub use self::pack::{MultiRecv, Sink};
+use self::slots::Slots;
+use crate::error::require;
+use crate::host::Action;
+use crate::*;
+
+/// A multi-receive queue's place in [`Host::multis`].
+pub(crate) type MultiId = usize;
+
+/// With this many events that the EVD has no room for, senders wait.
+const MOST_WITHHELD: usize = 1 << 16;
+
+/// The multi-receive buffers of an EP or an SRQ.
+pub(crate) struct Multi {
+    owner: Handle,
+    is_shared: bool,
+    pub evd: Handle,
+    pub slots: Slots,
+    /// Whole messages that wait for a buffer.
+    arrived: VecDeque<Arrived>,
+    buffers: VecDeque<Open>,
+    /// Events that wait for room on the EVD, and how many are on it.
+    withheld: VecDeque<Event>,
+    on_evd: u32,
+}
+
+impl Multi {
+    /// Buffers that can still take messages.
+    pub fn available(&self) -> usize {
+        self.buffers.len()
+    }
+
+    /// Whether another message should start to arrive.
+    fn is_hungry(&self) -> bool {
+        !self.buffers.is_empty() && self.withheld.len() < MOST_WITHHELD
+    }
+}
+
+/// What a multi-receive queue is made of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct MultiSpec {
+    pub evd: Handle,
+    pub zone: Zone,
+    pub message_size: u32,
+    pub is_shared: bool,
+}
+
+/// Checks the largest message of a multi-receive queue, which is in argument number `argument`.
+pub(crate) fn check_message_size(device: &Capabilities, size: u32, argument: u32) -> Result<()> {
+    require(device.waits_for_recv(), Error::ModelNotSupported)?;
+    if !(1..=DAT_RUDAPL_MAX_MULTI_MESSAGE.min(device.max_message_size)).contains(&size) {
+        log::error!(
+            "multi-receive needs a max_message_size from 1 to {DAT_RUDAPL_MAX_MULTI_MESSAGE}, not {size}"
+        );
+        return Err(Error::InvalidParameter(argument));
+    }
+    Ok(())
+}
+
+impl Host {
+    /// Makes a queue, which needs [`Host::own_multi`] or [`Host::free_multi`] next.
+    pub(crate) fn create_multi(&mut self, spec: MultiSpec) -> Result<MultiId> {
+        let slots = Slots::new(&self.memory, &spec, self.offloaded)?;
+        Ok(self.multis.insert(Multi {
+            owner: Handle::NULL,
+            is_shared: spec.is_shared,
+            evd: spec.evd,
+            slots,
+            arrived: VecDeque::new(),
+            buffers: VecDeque::new(),
+            withheld: VecDeque::new(),
+            on_evd: 0,
+        }))
+    }
+
+    pub(crate) fn own_multi(&mut self, id: MultiId, owner: Handle) {
+        self.multis[id].owner = owner;
+    }
+
+    /// Releases the buffers, and gives the EVD every event, room or not.
+    pub(crate) fn free_multi(&mut self, id: MultiId) {
+        self.flush_multi(id);
+        let multi = self.multis.remove(id);
+        multi.withheld.into_iter().for_each(|event| self.push(multi.evd.index, event, true));
+    }
+
+    /// The queue of this EP or SRQ, if it has one of its own.
+    fn multi_of(&self, owner: Handle) -> Option<MultiId> {
+        let id =
+            self.srqs.get(owner).map(|srq| srq.multi).or_else(|_| self.eps.get(owner).map(|ep| ep.multi));
+        id.ok()?.filter(|&id| self.multis[id].owner == owner)
+    }
+
+    fn report(&mut self, id: MultiId, event: Event) {
+        self.multis[id].withheld.push_back(event);
+        self.feed_evd(id);
+    }
+
+    /// One post makes any number of events, so no consumer could size an EVD for them. They take at most half of it.
+    fn feed_evd(&mut self, id: MultiId) {
+        let evd = self.multis[id].evd.index;
+        let share = (self.evds[evd].qlen() / 2).max(1);
+        while self.multis[id].on_evd < share
+            && let Some(event) = self.multis[id].withheld.pop_front()
+        {
+            self.multis[id].on_evd += 1;
+            self.push(evd, event, true);
+        }
+    }
+
+    /// An event of this owner's queue has left `evd`.
+    pub(crate) fn multi_dequeued(&mut self, owner: Handle, evd: Handle) {
+        let Some(id) = self.multi_of(owner).filter(|&id| self.multis[id].evd == evd) else { return };
+        let multi = &mut self.multis[id];
+        multi.on_evd = multi.on_evd.saturating_sub(1);
+        let was_choked = multi.withheld.len() >= MOST_WITHHELD;
+        self.feed_evd(id);
+        if was_choked {
+            self.actions.push_back(Action::Refill(owner));
+        }
+    }
+
+    /// Gives an arriving message a slot, unless it should wait. For a transport that is not offloaded.
+    pub(crate) fn claim_slot(&mut self, qp: Qp, id: MultiId) -> Claim {
+        let multi = &mut self.multis[id];
+        if !multi.is_hungry() {
+            return Claim::Wait;
+        }
+        let Ok(recv) = multi.slots.take_or_make(&self.memory) else {
+            log::error!("EP {qp}: there is no memory for a message to arrive in");
+            self.begin_ending(qp, Ending::Broken);
+            return Claim::Refused;
+        };
+        self.eps[qp].recvs.push(recv);
+        Claim::Ready
+    }
+}
+
+impl<T: Transport> Device<T> {
+    /// `dat_rudapl_post_multi_recv`.
+    pub fn post_multi_recv(&mut self, to: Handle, recv: &MultiRecv) -> Result<()> {
+        let host = &mut self.host;
+        let (ep, srq) = match host.eps.get(to) {
+            Ok(ep) => (Some(ep), host.srqs.get(ep.links.srq).ok()),
+            Err(_) => (None, Some(host.srqs.get(to).map_err(|_| Error::InvalidHandle(DAT_INVALID_HANDLE1))?)),
+        };
+        let strict = srq.is_some() && ep.is_some_and(|ep| ep.attr.strict_srq_post);
+        require(!strict, Error::InvalidState(DAT_INVALID_STATE_SRQ_IN_USE))?;
+        let (id, pz, room) = match (srq, ep) {
+            (Some(srq), _) => (srq.multi, srq.pz, srq.check_room()),
+            (None, ep) => {
+                let ep = ep.ok_or(Error::Internal)?;
+                (ep.multi, ep.links.pz, require(host.held(ep) < ep.limits.recvs, crate::ep::FULL))
+            }
+        };
+        let id = id.ok_or(Error::ModelNotSupported)?;
+        let is_disconnected = ep.is_some_and(|ep| ep.state == EpState::Disconnected);
+        let is_over = srq.map_or(is_disconnected, |srq| srq.has_failed());
+        let open = Open::new(host.keys.writable(&host.memory, pz, &recv.segment)?, recv)?;
+        room?;
+        let Multi { owner, is_shared, .. } = host.multis[id];
+        if is_shared {
+            host.srqs[owner.index].outstanding += 1;
+        }
+        if is_shared && is_disconnected {
+            // The marker of EP-48.
+            host.release_buffer(id, open, to, Some(Fault::Flushed));
+            return Ok(());
+        }
+        host.multis[id].buffers.push_back(open);
+        host.pack(id);
+        if is_over {
+            host.flush_multi(id);
+        }
+        self.refill(owner);
+        self.settle();
+        Ok(())
+    }
+
+    /// Lets more messages arrive: gives a device the idle slots, or else wakes the connections that wait.
+    pub(crate) fn refill(&mut self, owner: Handle) {
+        let Self { host, transport, .. } = self;
+        let Some(id) = host.multi_of(owner) else { return };
+        let (is_shared, index) = (host.multis[id].is_shared, owner.index);
+        if !T::OFFLOADED {
+            while host.multis[id].is_hungry()
+                && let Some(qp) = if is_shared { host.srqs[index].next_starved() } else { Some(index) }
+                && std::mem::take(&mut host.eps[qp].starved)
+            {
+                transport.recv_posted(host, qp);
+            }
+            return;
+        }
+        let is_open = match is_shared {
+            true => !host.srqs[index].has_failed(),
+            false => host.eps[index].state.is_open() && host.eps[index].ending.is_none(),
+        };
+        while is_open
+            && host.multis[id].withheld.len() < MOST_WITHHELD
+            && let Some(recv) = host.multis[id].slots.take()
+        {
+            if !is_shared {
+                host.eps[index].recvs.push(recv);
+                transport.recv_posted(host, index);
+            } else if host.srqs[index].offer(transport, recv).is_err() {
+                return host.srq_failed(index);
+            }
+        }
+    }
+}

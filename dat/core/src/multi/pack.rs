@@ -1,0 +1,211 @@
+//! Packing whole messages into the consumer's buffers, and releasing those.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use rudapl_abi::*;
+
+use super::{Multi, MultiId};
+use crate::error::require;
+use crate::host::Action;
+use crate::memory::Region;
+use crate::*;
+
+const DEFAULT_ALIGNMENT: u32 = 8;
+
+/// A multi-receive buffer as it is posted.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct MultiRecv {
+    pub segment: DAT_LMR_TRIPLET,
+    pub cookie: u64,
+    pub min_free: u32,
+    pub alignment: u32,
+    /// Fills a part of it from the front of the words, as core cannot.
+    pub store: fn(Sink, &[AtomicU64]),
+}
+
+/// Bytes of a posted buffer, whose LMR cannot be freed while this exists. Only core makes one.
+#[derive(Debug)]
+pub struct Sink {
+    address: u64,
+    length: u32,
+}
+
+impl Sink {
+    /// In this process.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// In bytes.
+    pub fn length(&self) -> u32 {
+        self.length
+    }
+}
+
+/// A message in its slot, or the error of one. The completion has no cookie yet.
+pub(crate) struct Arrived {
+    pub slot: usize,
+    pub completion: Completion,
+    pub notice: Option<Notice>,
+}
+
+impl Arrived {
+    /// The room that it needs. The length of a Write with immediate data is the Write's.
+    fn size(&self) -> u32 {
+        if self.completion.operation == Operation::RecvWriteImmediate { 0 } else { self.completion.length }
+    }
+}
+
+/// A posted buffer. Its addresses are this process's.
+pub(super) struct Open {
+    region: Arc<Region>,
+    start: u64,
+    /// The end of its last message.
+    filled: u64,
+    end: u64,
+    cookie: u64,
+    min_free: u32,
+    alignment: u32,
+    store: fn(Sink, &[AtomicU64]),
+    messages: u64,
+}
+
+impl Open {
+    pub fn new(region: Arc<Region>, recv: &MultiRecv) -> Result<Self> {
+        let MultiRecv { segment: triplet, cookie, min_free, alignment, store } = *recv;
+        let alignment = if alignment == 0 { DEFAULT_ALIGNMENT } else { alignment };
+        require(alignment.is_power_of_two(), Error::InvalidParameter(5))?;
+        let start = region.range.address + (triplet.virtual_address - region.base());
+        let end = start + u64::from(triplet.segment_length);
+        let open =
+            Self { region, start, filled: start, end, cookie, min_free, alignment, store, messages: 0 };
+        require(!open.is_spent(), Error::Length)?;
+        Ok(open)
+    }
+
+    fn next(&self) -> u64 {
+        self.filled.next_multiple_of(self.alignment.into())
+    }
+
+    fn room(&self) -> u64 {
+        self.end.saturating_sub(self.next())
+    }
+
+    fn is_spent(&self) -> bool {
+        self.room() < self.min_free.max(1).into()
+    }
+}
+
+impl Host {
+    /// A slot's Recv has ended.
+    pub(crate) fn slot_filled(&mut self, id: MultiId, arrived: Arrived) {
+        let (multi, ep) = (&mut self.multis[id], &self.eps[arrived.completion.ep.index]);
+        if arrived.completion.fault == Some(Fault::Flushed) || ep.is_overrun {
+            multi.slots.give_back(arrived.slot);
+        } else {
+            multi.arrived.push_back(arrived);
+        }
+        let refill = Action::Refill(multi.owner);
+        self.pack(id);
+        if self.offloaded && self.actions.back() != Some(&refill) {
+            self.actions.push_back(refill);
+        }
+    }
+
+    pub(super) fn pack(&mut self, id: MultiId) {
+        while let Multi { arrived, buffers, slots, .. } = &mut self.multis[id]
+            && let Some(message) = arrived.front_mut()
+        {
+            if message.completion.fault.is_some() {
+                self.hand_over(id, 0);
+                continue;
+            }
+            let Some(open) = buffers.front_mut() else { return };
+            let sink = Sink { address: open.next(), length: message.size() };
+            let (address, end) = (sink.address, sink.address + u64::from(sink.length));
+            if end > open.end && open.messages > 0 {
+                self.release_first(id, None);
+            } else if end > open.end {
+                let ep = message.completion.ep;
+                log::warn!("EP {}: a message of {} bytes is larger than its buffer", ep.index, sink.length);
+                (message.completion.fault, message.completion.length) = (Some(Fault::LocalLength), 0);
+                (message.completion.cookie, message.notice) = (open.cookie, None);
+                self.hand_over(id, 0);
+                self.forget_messages(id, ep);
+                self.eps[ep.index].is_overrun = self.eps[ep.index].state.is_open();
+                self.begin_ending(ep.index, Ending::Broken);
+            } else if open.region.while_live(|| (open.store)(sink, slots.words(message.slot))) {
+                (open.filled, open.messages, message.completion.cookie) =
+                    (end, open.messages + 1, open.cookie);
+                let is_spent = open.is_spent();
+                self.hand_over(id, address);
+                if is_spent {
+                    self.release_first(id, None);
+                }
+            } else {
+                self.release_first(id, Some(Fault::LocalProtection));
+            }
+        }
+    }
+
+    /// Reports the oldest message that has arrived.
+    fn hand_over(&mut self, id: MultiId, address: u64) {
+        let multi = &mut self.multis[id];
+        let Some(Arrived { slot, completion, notice }) = multi.arrived.pop_front() else { return };
+        multi.slots.give_back(slot);
+        let (queue, ep) = (multi.owner, &mut self.eps[completion.ep.index]);
+        ep.queued = ep.queued.wrapping_add(1);
+        let has_watermarks = ep.has_watermarks();
+        self.report(id, Event::Message { completion, queue, address, notice });
+        if has_watermarks {
+            self.check_high_watermarks(completion.ep.index);
+        }
+    }
+
+    /// Drops the endpoint's messages that still wait for a buffer.
+    pub(crate) fn forget_messages(&mut self, id: MultiId, ep: Handle) {
+        let Multi { arrived, slots, owner, .. } = &mut self.multis[id];
+        let is_its = |message: &&Arrived| message.completion.ep == ep;
+        arrived.iter().filter(is_its).for_each(|message| slots.give_back(message.slot));
+        arrived.retain(|message| !is_its(&message));
+        self.actions.push_back(Action::Refill(*owner));
+    }
+
+    /// Releases every buffer as flushed.
+    pub(crate) fn flush_multi(&mut self, id: MultiId) {
+        while !self.multis[id].buffers.is_empty() {
+            self.release_first(id, Some(Fault::Flushed));
+        }
+    }
+
+    fn release_first(&mut self, id: MultiId, fault: Option<Fault>) {
+        let Multi { owner, is_shared, ref mut buffers, .. } = self.multis[id];
+        let Some(open) = buffers.pop_front() else { return };
+        self.release_buffer(id, open, if is_shared { Handle::NULL } else { owner }, fault);
+        if is_shared && fault != Some(Fault::Flushed) {
+            self.check_low_watermark(owner.index);
+        }
+    }
+
+    pub(super) fn release_buffer(&mut self, id: MultiId, open: Open, ep: Handle, fault: Option<Fault>) {
+        let Multi { owner, is_shared, .. } = self.multis[id];
+        if let Ok(ep) = self.eps.get_mut(ep) {
+            ep.queued = ep.queued.wrapping_add(1);
+        }
+        let completion = Completion {
+            ep,
+            srq: if is_shared { owner } else { Handle::NULL },
+            cookie: open.cookie,
+            length: (open.filled - open.start) as u32,
+            value: 0,
+            operation: Operation::Recv,
+            fault,
+        };
+        self.report(
+            id,
+            Event::Release { completion, queue: owner, address: open.start, messages: open.messages },
+        );
+    }
+}

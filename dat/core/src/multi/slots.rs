@@ -1,0 +1,85 @@
+//! Where messages land before they are packed.
+
+use std::sync::atomic::AtomicU64;
+
+use super::MultiSpec;
+use crate::ep::Recv;
+use crate::scratch::Scratch;
+use crate::*;
+
+/// What a device's slots may pin, and their least and greatest number: for an EP, and for an SRQ.
+const BUDGETS: [(usize, usize, usize); 2] = [(1 << 20, 2, 64), (8 << 20, 8, 1024)];
+
+pub(crate) struct Slots {
+    zone: Zone,
+    size: u32,
+    /// A device has all of its slots in one block. Software makes one for each message that arrives at once.
+    blocks: Vec<Scratch>,
+    per_block: usize,
+    idle: Vec<usize>,
+}
+
+impl Slots {
+    pub fn new(memory: &Memory, spec: &MultiSpec, offloaded: bool) -> Result<Self> {
+        let (budget, least, most) = BUDGETS[usize::from(spec.is_shared)];
+        let device = memory.capabilities();
+        let room = if spec.is_shared { device.max_recv_per_srq } else { device.max_dto_per_ep };
+        let count = (budget / spec.message_size as usize).clamp(least, most).min(room as usize);
+        let per_block = if offloaded { count } else { 1 };
+        let mut slots = Self {
+            zone: spec.zone,
+            size: spec.message_size,
+            blocks: Vec::new(),
+            per_block,
+            idle: Vec::new(),
+        };
+        if offloaded {
+            slots.grow(memory)?;
+        }
+        Ok(slots)
+    }
+
+    /// How many a device may hold at once.
+    pub fn depth(&self) -> u32 {
+        self.per_block as u32
+    }
+
+    /// In words: whole cache lines.
+    fn stride(&self) -> usize {
+        (self.size as usize).next_multiple_of(64) / 8
+    }
+
+    fn grow(&mut self, memory: &Memory) -> Result<()> {
+        let first = self.blocks.len() * self.per_block;
+        self.blocks.push(memory.scratch(self.zone, self.per_block * self.stride(), Access::LOCAL_WRITE)?);
+        self.idle.extend(first..first + self.per_block);
+        Ok(())
+    }
+
+    fn place(&self, slot: usize) -> (&Scratch, usize) {
+        (&self.blocks[slot / self.per_block], slot % self.per_block * self.stride())
+    }
+
+    /// An idle slot, whose number is its cookie.
+    pub fn take(&mut self) -> Option<Recv> {
+        let slot = self.idle.pop()?;
+        let (block, word) = self.place(slot);
+        Some(Recv { buffer: block.buffer(word, self.size), cookie: slot as u64, notifies: true })
+    }
+
+    pub fn take_or_make(&mut self, memory: &Memory) -> Result<Recv> {
+        if self.idle.is_empty() {
+            self.grow(memory)?;
+        }
+        self.take().ok_or(Error::Internal)
+    }
+
+    pub fn words(&self, slot: usize) -> &[AtomicU64] {
+        let (block, word) = self.place(slot);
+        &block.words(word)[..self.stride()]
+    }
+
+    pub fn give_back(&mut self, slot: usize) {
+        self.idle.push(slot);
+    }
+}

@@ -1,0 +1,72 @@
+//! Registered memory of the provider's own.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use rudapl_abi::*;
+use zerocopy::FromZeros;
+
+use crate::*;
+
+/// Words that a device or a peer may write at any time. Drop it only once the transport has let go of them.
+pub(crate) struct Scratch {
+    all: Box<[AtomicU64]>,
+    first: usize,
+    registration: Option<Registration>,
+    keys: (u32, u32),
+    registrar: Arc<dyn Registrar>,
+}
+
+/// The largest page. A device's registration can keep whole pages from a forked child, so ours share none.
+const PAGE: usize = if cfg!(target_arch = "aarch64") { 65536 } else { 4096 };
+
+impl Memory {
+    pub(crate) fn scratch(&self, zone: Zone, words: usize, access: Access) -> Result<Scratch> {
+        let length = (words * 8).next_multiple_of(PAGE);
+        let all = <[AtomicU64]>::new_box_zeroed_with_elems((length + PAGE) / 8)
+            .map_err(|_| Error::InsufficientResources(DAT_RESOURCE_MEMORY))?;
+        let start = all.as_ptr().expose_provenance();
+        let address = start.next_multiple_of(PAGE);
+        let range = Range { address: address as u64, length: words as u64 * 8, access, zero_based: false };
+        let registration =
+            self.registrar().register(zone, range).map_err(|no| no.error(DAT_RESOURCE_MEMORY_REGION))?;
+        Ok(Scratch {
+            all,
+            first: (address - start) / 8,
+            registration: Some(registration),
+            keys: (registration.local_key, registration.remote_key),
+            registrar: self.registrar().clone(),
+        })
+    }
+}
+
+impl Scratch {
+    /// The words from this one on.
+    pub fn words(&self, word: usize) -> &[AtomicU64] {
+        &self.all[self.first + word..]
+    }
+
+    /// How a peer names a word.
+    pub fn remote(&self, word: usize) -> Remote {
+        Remote { address: self.words(word).as_ptr().addr() as u64, key: self.keys.1 }
+    }
+
+    /// `length` bytes from a word on, to post.
+    pub fn buffer(&self, word: usize, length: u32) -> Buffer {
+        Buffer::own(Segment { address: self.remote(word).address, length, key: self.keys.0 })
+    }
+
+    /// Takes the keys out of use ahead of the drop, and returns the one for [`Transport::revoked`].
+    pub fn revoke(&mut self) -> u32 {
+        if let Some(registration) = self.registration.take() {
+            self.registrar.deregister(registration);
+        }
+        self.keys.1
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.revoke();
+    }
+}

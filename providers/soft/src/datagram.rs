@@ -2,6 +2,9 @@
 //!
 //! A lookup is an ordinary connection request whose private data starts with a [`Greeting`]. It is answered with a
 //! reject that starts with one too, so it needs nothing of a link but the handshake.
+//!
+//! Anybody can send to a UDP port. So a greeting also has the socket's secret, and a datagram without it is dropped:
+//! only those whom the link and the consumer have let in can fill a Recv.
 
 use std::collections::HashMap;
 use std::io::{self, IoSlice};
@@ -23,7 +26,7 @@ pub const MAX_SIZE: u32 = 4096;
 pub const HEADER: usize = size_of::<Greeting>();
 /// InfiniBand puts a routing header of this size in front of each datagram, so programs skip as much.
 const ROUTING_HEADER: u32 = 40;
-const MAGIC: [u8; 10] = *b"\xffrudapl-u1";
+const MAGIC: [u8; 10] = *b"\xffrudapl-u2";
 const BATCH: usize = 32;
 
 /// Where an endpoint takes datagrams, at its adapter's address.
@@ -33,9 +36,31 @@ struct Greeting {
     magic: [u8; 10],
     port: U16,
     qpn: U32,
+    secret: Secret,
+}
+
+type Secret = [u8; 8];
+
+/// What comes before a datagram's payload.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Label {
+    secret: Secret,
+    qpn: U32,
+}
+
+/// Another adapter's socket.
+#[derive(Clone, Copy)]
+struct Route {
+    address: SocketAddr,
+    secret: Secret,
 }
 
 impl Greeting {
+    fn route(&self, sender: SocketAddr) -> Route {
+        Route { address: (sender.ip(), self.port.get()).into(), secret: self.secret }
+    }
+
     fn read(data: &[u8]) -> Option<(Self, &[u8])> {
         Self::read_from_prefix(data).ok().filter(|(greeting, _)| greeting.magic == MAGIC)
     }
@@ -45,8 +70,8 @@ impl Greeting {
 #[derive(Default)]
 pub struct Lookups {
     outgoing: HashMap<Qp, (LookupId, SocketAddr)>,
-    incoming: HashMap<RequestId, (SocketAddr, u32)>,
-    routes: HashMap<u64, SocketAddr>,
+    incoming: HashMap<RequestId, (Route, u32)>,
+    routes: HashMap<u64, Route>,
     last_route: u64,
 }
 
@@ -75,7 +100,7 @@ impl Lookups {
         let Some((lookup, to)) = self.outgoing.remove(&qp) else { return };
         match answer.map(|data| (data, Greeting::read(data))) {
             Ok((_, Some((greeting, data)))) => {
-                let destination = self.route((to.ip(), greeting.port.get()).into(), greeting.qpn.get());
+                let destination = self.route(greeting.route(to), greeting.qpn.get());
                 host.resolved(lookup, destination, to, data);
             }
             Ok((data, None)) => host.unresolved(lookup, Ending::Rejected, data),
@@ -86,7 +111,7 @@ impl Lookups {
     /// If a request is a lookup, returns the consumer's part of its data.
     pub fn note_request<'a>(&mut self, id: RequestId, from: SocketAddr, data: &'a [u8]) -> Option<&'a [u8]> {
         let (greeting, data) = Greeting::read(data)?;
-        self.incoming.insert(id, ((from.ip(), greeting.port.get()).into(), greeting.qpn.get()));
+        self.incoming.insert(id, (greeting.route(from), greeting.qpn.get()));
         Some(data)
     }
 
@@ -96,12 +121,12 @@ impl Lookups {
 
     /// The requester of a lookup that is being accepted.
     pub fn requester(&mut self, id: RequestId) -> Option<Destination> {
-        self.incoming.remove(&id).map(|(address, qpn)| self.route(address, qpn))
+        self.incoming.remove(&id).map(|(route, qpn)| self.route(route, qpn))
     }
 
-    fn route(&mut self, address: SocketAddr, qpn: u32) -> Destination {
+    fn route(&mut self, route: Route, qpn: u32) -> Destination {
         self.last_route += 1;
-        self.routes.insert(self.last_route, address);
+        self.routes.insert(self.last_route, route);
         Destination { route: self.last_route, qpn }
     }
 
@@ -110,10 +135,11 @@ impl Lookups {
     }
 }
 
-/// The socket, and the endpoints behind it. A datagram is the endpoint's number and the payload.
+/// The socket, and the endpoints behind it. A datagram is a [`Label`] and the payload.
 pub struct Datagrams {
     socket: Fd<UdpSocket>,
     port: u16,
+    secret: Secret,
     /// The number of each endpoint, and of its next request.
     endpoints: HashMap<Qp, (u32, u64)>,
     by_number: HashMap<u32, Qp>,
@@ -129,8 +155,10 @@ impl Datagrams {
         rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, ROOM)
             .or_else(|_| rustix::net::sockopt::set_socket_recv_buffer_size(&socket, ROOM))?;
         common.reactor.add(&socket, Part::Datagram, 0)?;
-        let (port, scratch) = (socket.local_addr()?.port(), vec![0; 4 + MAX_SIZE as usize].into());
-        Ok(Self { socket, port, endpoints: HashMap::new(), by_number: HashMap::new(), scratch })
+        let (port, scratch) =
+            (socket.local_addr()?.port(), vec![0; size_of::<Label>() + MAX_SIZE as usize].into());
+        let secret = crate::random().to_ne_bytes();
+        Ok(Self { socket, port, secret, endpoints: HashMap::new(), by_number: HashMap::new(), scratch })
     }
 
     pub fn open(&mut self, qp: Qp) {
@@ -153,8 +181,12 @@ impl Datagrams {
 
     /// The private data of `qp`'s lookup or answer.
     pub fn greet(&self, qp: Qp, data: &[u8]) -> Option<Vec<u8>> {
-        let greeting =
-            Greeting { magic: MAGIC, port: self.port.into(), qpn: self.endpoints.get(&qp)?.0.into() };
+        let greeting = Greeting {
+            magic: MAGIC,
+            port: self.port.into(),
+            qpn: self.endpoints.get(&qp)?.0.into(),
+            secret: self.secret,
+        };
         Some([greeting.as_bytes(), data].concat())
     }
 
@@ -164,10 +196,10 @@ impl Datagrams {
             let Op::SendTo(to) = request.op else { return host.failed(qp, *next, Fault::LocalEp) };
             let payload = &mut self.scratch[..request.buffer.length() as usize];
             gather(Span::writing(payload), &request.buffer, 0);
-            let number = to.qpn.to_be_bytes();
-            let parts = [IoSlice::new(&number), IoSlice::new(payload)];
-            let send = |address: &SocketAddr| {
-                SockRef::from(&*self.socket).send_to_vectored(&parts, &(*address).into())
+            let send = |route: &Route| {
+                let label = Label { secret: route.secret, qpn: to.qpn.into() };
+                let parts = [IoSlice::new(label.as_bytes()), IoSlice::new(payload)];
+                SockRef::from(&*self.socket).send_to_vectored(&parts, &route.address.into())
             };
             if let Some(Err(error)) = lookups.routes.get(&to.route).map(send) {
                 log::debug!("a datagram is lost: {error}");
@@ -181,9 +213,9 @@ impl Datagrams {
     pub fn poll(&mut self, host: &mut Host) -> bool {
         for count in 0..BATCH {
             let Ok(size) = self.socket.recv(&mut self.scratch) else { return count > 0 };
-            let Some((number, payload)) = self.scratch[..size].split_first_chunk() else { continue };
-            let Some(&qp) = self.by_number.get(&u32::from_be_bytes(*number)) else { continue };
-            if !host.try_claim(qp) {
+            let Ok((label, payload)) = Label::read_from_prefix(&self.scratch[..size]) else { continue };
+            let Some(&qp) = self.by_number.get(&label.qpn.get()) else { continue };
+            if label.secret != self.secret || !host.try_claim(qp) {
                 continue;
             }
             let (buffer, length) = (host.recv_buffer(qp), ROUTING_HEADER + payload.len() as u32);

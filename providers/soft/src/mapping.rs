@@ -57,6 +57,19 @@ impl<T: Shared> Mapping<T> {
         Self::map(fd, mode)
     }
 
+    /// Frees the whole pages of a writable part, in every process. They then read as zeroes.
+    pub fn discard<Part>(&self, part: impl FnOnce(&T) -> &Part) {
+        let (base, page) = (self.0.as_ptr().cast::<u8>(), rustix::param::page_size());
+        let offset = std::ptr::from_ref(part(self)).addr().wrapping_sub(base.addr());
+        assert!(offset < size_of::<T>(), "the part lies outside the mapping");
+        let (start, end) = (offset.next_multiple_of(page), (offset + size_of::<Part>()) / page * page);
+        if start < end {
+            // SAFETY: the range is inside the mapping, whose bytes may become anything at any time.
+            // It fails only if the program has locked its memory, and then wants the pages kept.
+            let _ = unsafe { mm::madvise(base.add(start).cast(), end - start, Advice::LinuxRemove) };
+        }
+    }
+
     fn map(fd: impl AsFd, mode: Mode) -> io::Result<Self> {
         let access = if mode == Mode::Write { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
         // SAFETY: a new mapping, at an address that the kernel chooses.

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use rudapl_core::{Close, Ending, Fault, Request};
 
 use super::handshake::{Identity, Socket};
+use super::idle::Usage;
 use super::layout::{BROKEN, Connection, DISCONNECTED, REPLY_LINES, REQUEST_LINES, Side};
 use super::peer::Peer;
 use super::receive::Inbound;
@@ -76,6 +77,27 @@ impl Wire {
         self.theirs().status.closed.load(Ordering::Acquire)
     }
 
+    /// How many lines have been read, of this side's two rings or of the peer's.
+    pub fn lines_done(&self, outbound: bool) -> u64 {
+        let reader = if outbound { self.theirs() } else { self.mine() };
+        let requests = reader.requests_done.0.load(Ordering::Relaxed);
+        requests.wrapping_add(reader.replies_done.0.load(Ordering::Relaxed))
+    }
+
+    /// Whether every record has been read, of this side's two rings or of the peer's.
+    pub fn is_drained(&self, outbound: bool) -> bool {
+        let writer = usize::from(self.is_acceptor == outbound);
+        let reader = &self.shared.sides[1 - writer];
+        !Reader::at(&reader.requests_done.0).is_ready(&self.shared.requests[writer])
+            && !Reader::at(&reader.replies_done.0).is_ready(&self.shared.replies[writer])
+    }
+
+    /// Frees the pages of this side's rings, which must be drained. Zeroes are no record.
+    pub fn discard_rings(&self) {
+        self.shared.discard(|shared| &shared.requests[usize::from(self.is_acceptor)]);
+        self.shared.discard(|shared| &shared.replies[usize::from(self.is_acceptor)]);
+    }
+
     /// Makes sure that the peer will look at what this side has just stored.
     #[inline(always)]
     pub fn ring(&self) {
@@ -132,6 +154,7 @@ pub struct Channel {
     /// Services since it last had work, while it is hot.
     pub idle: u8,
     pub is_hot: bool,
+    pub usage: Usage,
 }
 
 impl Channel {
@@ -146,6 +169,7 @@ impl Channel {
             over: false,
             idle: 0,
             is_hot: false,
+            usage: Usage::default(),
         }
     }
 

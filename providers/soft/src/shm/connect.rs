@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rudapl_core::{Ending, ListenerId};
+use rudapl_core::{Ending, ListenerId, Qp};
 use rudapl_provider::fork::Fd;
 
 use super::bell::SLOTS;
@@ -23,6 +23,8 @@ use crate::reactor::Part;
 const PORTS: std::ops::Range<u64> = 32768..61000;
 /// How long a listener rests when there is no descriptor for what it would accept.
 const REST: Duration = Duration::from_millis(100);
+/// How long a handshake waits for the kernel to take its descriptors.
+const RETRY: Duration = Duration::from_millis(2);
 
 pub struct Listener {
     pub socket: Socket,
@@ -37,10 +39,23 @@ pub enum Stage {
     Greeted(ListenerId, u16),
     /// The consumer has the request.
     Requested,
+    /// The acceptor has yet to send its answer, and the connection's memory.
+    Accepting(Setup, Mapping<Connection>, Fd, Box<Message>),
     /// The acceptor waits for the confirmation.
     Accepted(Setup, Mapping<Connection>),
+    /// The requester has yet to send that.
+    Confirming(Box<Joint>, Box<Message>),
     /// Its end has been reported.
     Over,
+}
+
+/// All that makes a connection.
+pub struct Joint {
+    setup: Setup,
+    shared: Mapping<Connection>,
+    peer: Arc<Peer>,
+    /// The peer's.
+    message: Box<Message>,
 }
 
 fn any_port() -> u16 {
@@ -132,26 +147,70 @@ impl Shm {
         setup: Setup,
         data: &[u8],
     ) -> io::Result<Conn> {
-        let message = self.introduction(ACCEPT, data, conn, &setup);
-        let Some(Entry::Pending(socket, stage)) = self.entries.get_mut(conn as usize) else {
+        let message = Box::new(self.introduction(ACCEPT, data, conn, &setup));
+        let Some(Entry::Pending(_, stage)) = self.entries.get_mut(conn as usize) else {
             return Err(io::ErrorKind::NotFound.into());
         };
+        if !matches!(stage, Stage::Requested) {
+            // EP-33.
+            cx.ended(setup.qp, Ending::Refused);
+            return Ok(conn);
+        }
         let (shared, fd) = Mapping::create(c"rudapl-connection", Mode::Write)?;
-        match socket.send(&message, &[self.bell_fd.as_fd(), cx.common.keys.fd(), fd.as_fd()]) {
-            Ok(()) if matches!(stage, Stage::Requested) => {
+        *stage = Stage::Accepting(setup, shared, fd, message);
+        self.hand_over(cx, conn);
+        Ok(conn)
+    }
+
+    /// Sends the message that carries this side's descriptors. Returns `false` if that has to wait.
+    ///
+    /// The kernel lets all of a user's processes together have only `ulimit -n` descriptors on their way, which the
+    /// start of a parallel job soon reaches. There is room again as soon as some are received.
+    fn hand_over(&mut self, cx: &mut Cx<'_>, conn: Conn) -> bool {
+        let Some(Entry::Pending(socket, stage)) = self.entries.get_mut(conn as usize) else { return true };
+        let (bell, keys) = (self.bell_fd.as_fd(), cx.common.keys.fd());
+        let (qp, sent) = match stage {
+            Stage::Accepting(setup, _, fd, message) => {
+                (setup.qp, socket.send(message, &[bell, keys, fd.as_fd()]))
+            }
+            Stage::Confirming(joint, message) => (joint.setup.qp, socket.send(message, &[bell, keys])),
+            _ => return true,
+        };
+        let code = sent.as_ref().err().and_then(io::Error::raw_os_error);
+        if code == Some(libc::ETOOMANYREFS) {
+            self.postponed.push_back(conn);
+            self.retry.get_or_insert_with(|| {
+                log::info!("a connection waits: this user has `ulimit -n` descriptors on their way already");
+                cx.host.rearm();
+                Instant::now() + RETRY
+            });
+            return false;
+        }
+        match (sent, std::mem::replace(stage, Stage::Over)) {
+            (Ok(()), Stage::Accepting(setup, shared, ..)) => {
                 *stage = Stage::Accepted(setup, shared);
                 self.unconfirmed.insert(conn);
             }
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::EPIPE | libc::ECONNRESET)) => {
-                return Err(error);
-            }
+            (Ok(()), Stage::Confirming(joint, _)) => self.establish(cx, conn, *joint, false),
+            (Ok(()), _) => {}
             // EP-33.
-            _ => {
-                *stage = Stage::Over;
-                cx.ended(setup.qp, Ending::Refused);
+            (Err(_), _) if matches!(code, Some(libc::EPIPE | libc::ECONNRESET)) => {
+                cx.ended(qp, Ending::Refused)
             }
+            (Err(error), _) => give_up(cx, qp, &error),
         }
-        Ok(conn)
+        true
+    }
+
+    /// Tries the postponed handshakes again, and says whether any went on.
+    pub(super) fn resume_handshakes(&mut self, cx: &mut Cx<'_>, now: Instant) -> bool {
+        if self.retry.is_none_or(|retry| now < retry) {
+            return false;
+        }
+        let waiting = self.postponed.len();
+        while self.postponed.pop_front().is_some_and(|conn| self.hand_over(cx, conn)) {}
+        self.retry = (!self.postponed.is_empty()).then(|| now + RETRY);
+        self.postponed.len() < waiting
     }
 
     /// Reads what has come on the socket of a handshake.
@@ -172,35 +231,38 @@ impl Shm {
             }
             (Stage::Greeted(..), _) => return self.remove(cx.common, conn),
             (Stage::Dialled(setup), Some((ACCEPT, (message, fds)))) => {
-                (setup, self.join(cx, conn, setup, None, &message, &fds))
+                (setup, self.join(cx, conn, setup, None, message, &fds))
             }
             (Stage::Accepted(setup, shared), Some((CONFIRM, (message, fds)))) => {
-                (setup, self.join(cx, conn, setup, Some(shared), &message, &fds))
+                (setup, self.join(cx, conn, setup, Some(shared), message, &fds))
             }
             (Stage::Dialled(setup), Some((REJECT, (message, _)))) => {
                 cx.common.reactor.remove(socket);
                 return cx.rejected(setup.qp, message.data());
             }
-            (Stage::Dialled(setup) | Stage::Accepted(setup, _), _) => {
+            (Stage::Confirming(joint, _), _) => {
+                cx.common.reactor.remove(socket);
+                return cx.ended(joint.setup.qp, Ending::Refused);
+            }
+            (Stage::Dialled(setup) | Stage::Accepting(setup, ..) | Stage::Accepted(setup, _), _) => {
                 cx.common.reactor.remove(socket);
                 return cx.ended(setup.qp, Ending::Refused);
             }
             (Stage::Requested | Stage::Over, _) => return cx.common.reactor.remove(socket),
         };
         if let Err(error) = joined {
-            log::error!("cannot connect to a local peer: {}", rudapl_provider::explain(&error));
-            cx.ended(setup.qp, Ending::Refused);
+            give_up(cx, setup.qp, &error);
         }
     }
 
-    /// Finishes a handshake. The acceptor has the connection's memory already.
+    /// Maps what the peer has sent. The acceptor has the connection's memory already.
     fn join(
         &mut self,
         cx: &mut Cx<'_>,
         conn: Conn,
         setup: Setup,
         own: Option<Mapping<Connection>>,
-        message: &Message,
+        message: Box<Message>,
         fds: &[Fd],
     ) -> io::Result<()> {
         let (is_acceptor, far) = (own.is_some(), &message.identity);
@@ -209,28 +271,47 @@ impl Shm {
             ([bell, keys, shared], None) => (bell, keys, Mapping::adopt(shared, Mode::Write)?),
             _ => return Err(io::Error::new(io::ErrorKind::InvalidData, "it sent the wrong descriptors")),
         };
-        let confirmation = self.introduction(CONFIRM, &[], conn, &setup);
-        let entry = &mut self.entries[conn as usize];
-        let name = (entry.socket().peer_pid().unwrap_or(0), far.probe_value);
+        let name = (self.entries[conn as usize].socket().peer_pid().unwrap_or(0), far.probe_value);
         let peer = match self.peers.get(&name).and_then(std::sync::Weak::upgrade) {
             Some(peer) => peer,
-            None => Arc::new(Peer::new(far, name.0, bell, keys, cx.common.config.cross_process_copy)?),
+            None => {
+                let peer = Arc::new(Peer::new(far, name.0, bell, keys, cx.common.config.cross_process_copy)?);
+                if self.peers.len() == self.peers.capacity() {
+                    self.peers.retain(|_, peer| peer.strong_count() > 0);
+                }
+                self.peers.insert(name, Arc::downgrade(&peer));
+                peer
+            }
         };
-        self.peers.retain(|_, peer| peer.strong_count() > 0);
-        self.peers.insert(name, Arc::downgrade(&peer));
-        if !is_acceptor {
-            entry.socket().send(&confirmation, &[self.bell_fd.as_fd(), cx.common.keys.fd()])?;
-        }
-        if !cx.established(setup.qp, message.data()) {
+        let joint = Joint { setup, shared, peer, message };
+        if is_acceptor {
+            self.establish(cx, conn, joint, true);
             return Ok(());
+        }
+        let confirmation = Box::new(self.introduction(CONFIRM, &[], conn, &setup));
+        if let Entry::Pending(_, stage) = &mut self.entries[conn as usize] {
+            *stage = Stage::Confirming(Box::new(joint), confirmation);
+        }
+        self.hand_over(cx, conn);
+        Ok(())
+    }
+
+    fn establish(&mut self, cx: &mut Cx<'_>, conn: Conn, joint: Joint, is_acceptor: bool) {
+        let Joint { setup, shared, peer, message } = joint;
+        if !cx.established(setup.qp, message.data()) {
+            return;
         }
         // A slab hands out the key that it has just taken back.
         if let Entry::Pending(socket, _) = self.entries.remove(conn as usize) {
-            let wire = Wire::new(shared, is_acceptor, setup, peer, far, socket);
+            let wire = Wire::new(shared, is_acceptor, setup, peer, &message.identity, socket);
             self.entries.insert(Entry::Live(Box::new(Channel::new(wire))));
         }
         self.heat(conn);
         cx.host.rearm();
-        Ok(())
     }
+}
+
+fn give_up(cx: &mut Cx<'_>, qp: Qp, error: &io::Error) {
+    log::error!("cannot connect to a local peer: {}", rudapl_provider::explain(error));
+    cx.ended(qp, Ending::Refused);
 }

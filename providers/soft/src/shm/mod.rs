@@ -8,6 +8,7 @@ mod channel;
 mod connect;
 mod direct;
 pub(crate) mod handshake;
+mod idle;
 pub(crate) mod layout;
 mod peer;
 mod pull;
@@ -16,7 +17,7 @@ pub(crate) mod record;
 pub(crate) mod ring;
 mod send;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Weak;
@@ -31,6 +32,7 @@ use self::bell::Bell;
 use self::channel::{Break, Channel};
 use self::connect::{Listener, Stage};
 use self::handshake::{Message, REJECT, Received, Socket};
+use self::idle::Watched;
 use self::peer::Peer;
 use crate::link::{Common, Conn, Cx, DialError, Link, Setup};
 use crate::mapping::{Mapping, Mode};
@@ -49,6 +51,10 @@ pub struct Shm {
     resting: Vec<(Instant, ListenerId)>,
     /// Accepted connections whose confirmation has not been read.
     unconfirmed: BTreeSet<Conn>,
+    /// Handshakes whose descriptors the kernel would not take, and when they are tried again.
+    postponed: VecDeque<Conn>,
+    retry: Option<Instant>,
+    watched: Watched,
     peers: HashMap<(u32, u64), Weak<Peer>>,
     probe: Box<u64>,
 }
@@ -86,6 +92,9 @@ impl Shm {
             listeners: HashMap::new(),
             resting: Vec::new(),
             unconfirmed: BTreeSet::new(),
+            postponed: VecDeque::new(),
+            retry: None,
+            watched: Watched::default(),
             peers: HashMap::new(),
             probe: Box::new(crate::random()),
         })
@@ -104,6 +113,7 @@ impl Shm {
             (channel.is_hot, channel.idle) = (true, 0);
             channel.wire.mine().status.heat.heat();
             self.hot.push(conn);
+            self.watched.add(conn, &mut channel.usage);
         }
     }
 
@@ -230,7 +240,8 @@ impl Link for Shm {
 
     fn tick(&mut self, cx: &mut Cx<'_>, now: Instant) -> bool {
         self.wake_listeners(cx.common, now);
-        let mut worked = false;
+        self.look_at_watched(now);
+        let mut worked = self.resume_handshakes(cx, now);
         self.hot.retain(|&conn| {
             let Some(channel) = channel(&mut self.entries, conn) else { return false };
             channel.idle += 1;
@@ -254,6 +265,16 @@ impl Link for Shm {
             self.bell.get_up();
             return Armed::Busy;
         }
-        Armed::Until(self.resting.iter().map(|(until, _)| *until).min())
+        let resting = self.resting.iter().map(|(until, _)| *until);
+        Armed::Until(resting.chain(self.retry).chain(self.watched.next()).min())
+    }
+
+    /// A normal exit is a disconnect, and not a death.
+    fn shutdown(&mut self, cx: &mut Cx<'_>) {
+        for (_, entry) in &self.entries {
+            if let Entry::Live(channel) = entry {
+                cx.ended(channel.wire.setup.qp, Ending::Disconnected);
+            }
+        }
     }
 }

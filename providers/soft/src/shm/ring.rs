@@ -128,6 +128,12 @@ pub struct Reader<const LINES: usize> {
 }
 
 impl<const LINES: usize> Reader<LINES> {
+    /// A look at the ring from where its reader has got to.
+    pub fn at(done: &AtomicU64) -> Self {
+        // Pairs with `Reader::publish`.
+        Self { position: done.load(Ordering::Acquire) }
+    }
+
     #[inline(always)]
     pub fn position(&self) -> u64 {
         self.position

@@ -10,14 +10,14 @@ use crate::mapping::Shared;
 /// The most connections and requests of one adapter.
 pub const SLOTS: usize = 1 << 17;
 
-/// How an adapter hears of connections that it does not poll. Every peer may write here, so these are only hints.
+/// How an adapter hears of connections that it does not poll. Every peer may write here.
 #[repr(C)]
 pub struct Bell {
     /// The adapter sleeps: whoever clears this sends it a byte.
     asleep: AtomicU32,
-    /// Bit `n` stands for the words `n`, `n + 64` and so on.
-    summary: Position,
-    words: [AtomicU64; SLOTS / 64],
+    work: Marks,
+    /// The connections whose peers may be in a direct copy. Whoever revokes a key looks only at these.
+    pub copiers: Marks,
 }
 
 // SAFETY: it holds only atomics.
@@ -32,7 +32,7 @@ impl Bell {
         // Pairs with the fences in `Heat::cool` and `Bell::lie_down`.
         fence(Ordering::SeqCst);
         if heat.0.load(Ordering::Relaxed) == 0 {
-            self.mark(slot);
+            self.work.mark(slot);
         }
         self.asleep.load(Ordering::SeqCst) != 0 && self.asleep.swap(0, Ordering::Relaxed) != 0
     }
@@ -49,15 +49,43 @@ impl Bell {
         self.asleep.store(0, Ordering::Relaxed);
     }
 
-    fn mark(&self, slot: u32) {
-        let word = slot as usize % SLOTS / 64;
-        self.words[word].fetch_or(1 << (slot % 64), Ordering::SeqCst);
-        self.summary.0.fetch_or(1 << (word % 64), Ordering::SeqCst);
-    }
-
     #[inline(always)]
     pub fn is_marked(&self) -> bool {
-        self.summary.0.load(Ordering::Relaxed) != 0
+        self.work.summary.0.load(Ordering::Relaxed) != 0
+    }
+
+    /// Clears the marks of the slots below `limit`, and returns those that were set.
+    pub fn take(&self, limit: usize) -> impl Iterator<Item = u32> {
+        self.work.take(limit)
+    }
+}
+
+/// A set of slots, which takes no time to go through when it is empty.
+#[repr(C)]
+pub struct Marks {
+    /// Bit `n` stands for the words `n`, `n + 64` and so on.
+    summary: Position,
+    words: [AtomicU64; SLOTS / 64],
+}
+
+impl Marks {
+    fn bits_of(&self, slot: u32) -> [(&AtomicU64, u64); 2] {
+        let word = slot as usize % SLOTS / 64;
+        [(&self.words[word], 1 << (slot % 64)), (&self.summary.0, 1 << (word % 64))]
+    }
+
+    fn mark(&self, slot: u32) {
+        for (word, bit) in self.bits_of(slot) {
+            word.fetch_or(bit, Ordering::SeqCst);
+        }
+    }
+
+    /// Marks a slot, and only reads if it is marked already.
+    #[inline]
+    pub fn keep(&self, slot: u32) {
+        if self.bits_of(slot).iter().any(|(word, bit)| word.load(Ordering::SeqCst) & bit == 0) {
+            self.mark(slot);
+        }
     }
 
     /// Clears the marks of the slots below `limit`, and returns those that were set.

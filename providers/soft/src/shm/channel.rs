@@ -98,6 +98,13 @@ impl Wire {
         self.shared.discard(|shared| &shared.replies[usize::from(self.is_acceptor)]);
     }
 
+    /// Has the peer look at this side's guard when it next revokes a key. The guard must be up already.
+    #[inline]
+    pub fn announce_copy(&self) {
+        // Pairs with `Shm::revoked`: this sees the mark cleared, or that sees the guard and marks again.
+        self.peer.bell.copiers.keep(self.far_slot);
+    }
+
     /// Makes sure that the peer will look at what this side has just stored.
     #[inline(always)]
     pub fn ring(&self) {

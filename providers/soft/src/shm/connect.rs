@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rudapl_core::{Ending, ListenerId, Qp};
@@ -12,7 +13,7 @@ use rudapl_provider::fork::Fd;
 use super::bell::SLOTS;
 use super::channel::{Channel, Wire};
 use super::handshake::{ACCEPT, CONFIRM, Identity, Message, REJECT, REQUEST, Received, Socket};
-use super::layout::Connection;
+use super::layout::{BROKEN, Connection};
 use super::peer::Peer;
 use super::{Entry, LISTENER, Shm};
 use crate::link::{Common, Conn, Cx, DialError, Setup};
@@ -25,6 +26,8 @@ const PORTS: std::ops::Range<u64> = 32768..61000;
 const REST: Duration = Duration::from_millis(100);
 /// How long a handshake waits for the kernel to take its descriptors.
 const RETRY: Duration = Duration::from_millis(2);
+/// The longest wait for a requester's copy to end.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Listener {
     pub socket: Socket,
@@ -42,11 +45,28 @@ pub enum Stage {
     /// The acceptor has yet to send its answer, and the connection's memory.
     Accepting(Setup, Mapping<Connection>, Fd, Box<Message>),
     /// The acceptor waits for the confirmation.
-    Accepted(Setup, Mapping<Connection>),
+    Accepted(Setup, Offered),
     /// The requester has yet to send that.
     Confirming(Box<Joint>, Box<Message>),
     /// Its end has been reported.
     Over,
+}
+
+/// Memory that the requester has been sent. That may be connected, and copying, before this side hears of it.
+pub struct Offered(Option<Mapping<Connection>>);
+
+impl Drop for Offered {
+    /// No channel came of it, so no later revocation would find that copy. It is stopped now, as in `Wire::stop_copy`.
+    fn drop(&mut self) {
+        let Some([theirs, mine]) = self.0.as_ref().map(|shared| &shared.sides) else { return };
+        mine.status.closed.store(BROKEN, SeqCst);
+        let (guard, start) = (&theirs.guard, Instant::now());
+        while guard.state.load(SeqCst) != 0 && start.elapsed() < PATIENCE {
+            guard.remote[3].store(0, SeqCst);
+            guard.remote[1].store(0, SeqCst);
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
 }
 
 /// All that makes a connection.
@@ -188,7 +208,7 @@ impl Shm {
         }
         match (sent, std::mem::replace(stage, Stage::Over)) {
             (Ok(()), Stage::Accepting(setup, shared, ..)) => {
-                *stage = Stage::Accepted(setup, shared);
+                *stage = Stage::Accepted(setup, Offered(Some(shared)));
                 self.unconfirmed.insert(conn);
             }
             (Ok(()), Stage::Confirming(joint, _)) => self.establish(cx, conn, *joint, false),
@@ -261,14 +281,14 @@ impl Shm {
         cx: &mut Cx<'_>,
         conn: Conn,
         setup: Setup,
-        own: Option<Mapping<Connection>>,
+        own: Option<Offered>,
         message: Box<Message>,
         fds: &[Fd],
     ) -> io::Result<()> {
         let (is_acceptor, far) = (own.is_some(), &message.identity);
-        let (bell, keys, shared) = match (fds, own) {
-            ([bell, keys], Some(shared)) => (bell, keys, shared),
-            ([bell, keys, shared], None) => (bell, keys, Mapping::adopt(shared, Mode::Write)?),
+        let (bell, keys, adopted) = match (fds, is_acceptor) {
+            ([bell, keys], true) => (bell, keys, None),
+            ([bell, keys, shared], false) => (bell, keys, Some(Mapping::adopt(shared, Mode::Write)?)),
             _ => return Err(io::Error::new(io::ErrorKind::InvalidData, "it sent the wrong descriptors")),
         };
         let name = (self.entries[conn as usize].socket().peer_pid().unwrap_or(0), far.probe_value);
@@ -283,6 +303,7 @@ impl Shm {
                 peer
             }
         };
+        let shared = adopted.or_else(|| own?.0.take()).ok_or(io::ErrorKind::NotFound)?;
         let joint = Joint { setup, shared, peer, message };
         if is_acceptor {
             self.establish(cx, conn, joint, true);

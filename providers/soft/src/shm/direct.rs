@@ -99,6 +99,7 @@ impl Wire {
         guard.key.store(key, Relaxed);
         // Pairs with `KeyTable::revoke` and `Channel::close`: they see the guard, or this sees what they did.
         guard.state.swap(BUSY, SeqCst);
+        self.announce_copy();
         let allowed = self.theirs().status.closed.load(SeqCst) == 0 && still_allowed();
         let (pid, count) = (libc::c_long::from(self.peer.pid), 1 + usize::from(tail > 0));
         // SAFETY: `local` names memory that may be used so, and the kernel checks the rest.

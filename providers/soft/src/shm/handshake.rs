@@ -18,7 +18,7 @@ use crate::link::MAX_HANDSHAKE_DATA;
 
 const MAGIC: [u8; 6] = *b"rudapl";
 /// Covers these messages and everything in shared memory. It stays at this offset in every later version.
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 
 /// Private data, the requester's address and port.
 pub const REQUEST: u16 = 1;

@@ -21,6 +21,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Weak;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use rudapl_core::{Armed, Close, Ending, Fault, ListenerId, Request};
@@ -204,11 +205,17 @@ impl Link for Shm {
         }
     }
 
-    fn revoked(&mut self, _cx: &mut Cx<'_>, key: u32) {
-        for (_, entry) in &self.entries {
-            match entry {
-                Entry::Live(channel) => channel.wire.stop_copy(Some(key)),
-                Entry::Pending(..) => {}
+    fn revoked(&mut self, cx: &mut Cx<'_>, key: u32) {
+        for conn in self.bell.copiers.take(self.entries.capacity()).collect::<SmallVec<[_; 16]>>() {
+            // The requester can copy before its confirmation has been read.
+            if self.unconfirmed.contains(&conn) {
+                self.shake(cx, conn);
+            }
+            let Some(Channel { wire, .. }) = channel(&mut self.entries, conn) else { continue };
+            wire.stop_copy(Some(key));
+            // Its copy may be with another key, which may be revoked next.
+            if wire.theirs().guard.state.load(Ordering::SeqCst) != 0 {
+                self.bell.copiers.keep(conn);
             }
         }
     }

@@ -85,17 +85,26 @@ static void fill_or_compare(const struct lane *lane, const struct transfer *tran
 }
 
 /* One lane polls, and the others block. */
-static DAT_EVENT lane_event(const struct lane *lane) {
+static DAT_EVENT lane_event(const struct lane *lane, int place) {
     DAT_EVENT event;
     for (int polls = 0; lane->number == 0 && polls < 2000; polls++)
         if (dat_evd_dequeue(lane->evd, &event) == DAT_SUCCESS)
             return event;
-    return next_event(lane->evd);
+    if (!event_within(lane->evd, PATIENCE_US, &event)) {
+        fprintf(stderr,
+                "lane %d is stuck after %ld Sends; kind/length in each place:", lane->number,
+                lane->sends);
+        for (int i = 0; i < DEPTH; i++)
+            fprintf(stderr, " %d/%u", lane->transfers[i].kind, lane->transfers[i].content.length);
+        fprintf(stderr, "; it waits for place %d\n", place);
+        CHECK(!"an event came");
+    }
+    return event;
 }
 
 static void reap(struct lane *lane, long number) {
     const struct transfer *transfer = &lane->transfers[number % DEPTH];
-    DAT_EVENT event = lane_event(lane);
+    DAT_EVENT event = lane_event(lane, (int)(number % DEPTH));
     DAT_DTO_COMPLETION_EVENT_DATA done = event.event_data.dto_completion_event_data;
     CHECK(event.event_number ==
           (transfer->kind == ADD ? (DAT_EVENT_NUMBER)DAT_IB_DTO_EVENT : DAT_DTO_COMPLETION_EVENT));
@@ -169,7 +178,7 @@ static void *respond(void *argument) {
     for (long posted = 0;; posted++) {
         struct transfer *transfer = &lane->transfers[posted % RECVS];
         if (posted >= RECVS) {
-            DAT_EVENT event = lane_event(lane);
+            DAT_EVENT event = lane_event(lane, (int)(posted % RECVS));
             DAT_DTO_COMPLETION_EVENT_DATA done = event.event_data.dto_completion_event_data;
             if (event.event_number == DAT_CONNECTION_EVENT_DISCONNECTED ||
                 done.status == DAT_DTO_ERR_FLUSHED)
@@ -266,11 +275,13 @@ static void run(long operations, enum refusal initiator, enum refusal responder)
             enter_pid_namespace();
         open_side(&client);
         sent = run_lanes(&client, &server, operations, initiator);
-        _exit(write(report[1], &sent, sizeof sent) != sizeof sent);
+        tell(report[1], &sent, sizeof sent);
+        _exit(0);
     }
     long received = run_lanes(&server, &server, operations, responder);
     expect_success(second);
-    CHECK(read(report[0], &sent, sizeof sent) == sizeof sent && received == sent);
+    hear(report[0], &sent, sizeof sent);
+    CHECK(received == sent);
     _exit(0);
 }
 

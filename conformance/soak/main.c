@@ -1,9 +1,6 @@
 /* dat-soak IA SCENARIO SIZE [SEED]: long, seeded runs against any provider, through the C ABI. */
 #include "soak.h"
 
-const char *ia_name;
-uint64_t seed = 1;
-
 static const struct {
     const char *name;
     void (*run)(long size);
@@ -11,12 +8,23 @@ static const struct {
     {"integrity", integrity},
     {"copy-refused", copy_refused},
     {"kills", kills},
+    {"exits", exits},
+    {"stops", stops},
     {"revocation", revocation},
-    {"races", races},
-    {"leaks", leaks},
-    {"descriptors", descriptors},
-    {"scale", scale},
     {"scribbles", scribbles},
+    {"connect-flood", connect_flood},
+    {"send-flood", send_flood},
+    {"other-user", other_user},
+    {"forgeries", forgeries},
+    {"races", races},
+    {"non-root", non_root},
+    {"burst", burst},
+    {"signals", signals},
+    {"no-files", no_files},
+    {"descriptors", descriptors},
+    {"leaks", leaks},
+    {"idle", idle},
+    {"scale", scale},
 };
 
 enum { COUNT = sizeof scenarios / sizeof *scenarios };

@@ -93,5 +93,6 @@ void revocation(long rounds) {
     }
     expect_success(child);
     close_side(&side);
+    free(note.bytes);
     printf("%ld keys revoked under a writer, and no late write\n", rounds);
 }

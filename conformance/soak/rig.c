@@ -1,15 +1,24 @@
 /* Opening, connecting and checking. */
 #include "soak.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 
 #include <dat2/dat_ib_extensions.h>
 
+const char *ia_name;
+uint64_t seed = 1;
+bool in_storm;
+_Atomic bool exiting;
+
 void fail(const char *file, int line, const char *what, DAT_RETURN status) {
     const char *type = "", *subtype = "";
+    while (exiting)
+        pause();
     if (status != DAT_SUCCESS)
         dat_strerror(status, &type, &subtype);
     fprintf(stderr, "%s:%d: seed %lu: %s %s %s\n", file, line, seed, what, type, subtype);
@@ -32,12 +41,9 @@ double seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-long resident_kib(void) {
-    char text[128], *resident;
-    FILE *file = fopen("/proc/self/statm", "r");
-    CHECK(file && fgets(text, sizeof text, file) && (resident = strchr(text, ' ')));
-    fclose(file);
-    return strtol(resident, NULL, 10) * (sysconf(_SC_PAGESIZE) / 1024);
+void skip(const char *why) {
+    printf("%s\n", why);
+    _exit(77);
 }
 
 pid_t spawn(void) {
@@ -45,12 +51,29 @@ pid_t spawn(void) {
     CHECK(child >= 0);
     if (child == 0)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (child == 0 && in_storm)
+        start_storm();
     return child;
 }
 
 void expect_success(pid_t child) {
     int status;
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CHECK(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status == 0);
+}
+
+void tell(int fd, const void *bytes, size_t size) {
+    CHECK(TEMP_FAILURE_RETRY(write(fd, bytes, size)) == (ssize_t)size);
+}
+
+void hear(int fd, void *bytes, size_t size) {
+    CHECK(TEMP_FAILURE_RETRY(read(fd, bytes, size)) == (ssize_t)size);
+}
+
+void use_all_descriptors(void) {
+    struct rlimit limit;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    limit.rlim_cur = limit.rlim_max;
+    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
 }
 
 void open_side(struct side *side) {
@@ -81,6 +104,14 @@ bool has_attribute(const struct side *side, const char *name, const char *value)
         if (strcmp(attr.provider_specific_attr[i].name, name) == 0)
             return strcmp(attr.provider_specific_attr[i].value, value) == 0;
     return false;
+}
+
+bool is_verbs(const struct side *side) {
+    return has_attribute(side, "DAT_IB_PROVIDER_NAME", "rudapl-verbs");
+}
+
+bool is_tcp(const struct side *side) {
+    return has_attribute(side, "RUDAPL_LINK", "tcp");
 }
 
 DAT_EVD_HANDLE new_evd(const struct side *side) {
@@ -121,10 +152,23 @@ struct region new_region(const struct side *side, size_t size) {
     return region;
 }
 
+bool event_within(DAT_EVD_HANDLE evd, DAT_TIMEOUT time, DAT_EVENT *event) {
+    for (double deadline = seconds() + time / 1e6;;) {
+        DAT_COUNT more;
+        DAT_RETURN status = dat_evd_wait(evd, time, 1, event, &more);
+        bool interrupted = in_storm && DAT_GET_TYPE(status) == DAT_INTERRUPTED_CALL;
+        if (interrupted && seconds() < deadline)
+            continue;
+        if (interrupted || DAT_GET_TYPE(status) == DAT_TIMEOUT_EXPIRED)
+            return false;
+        MUST(status);
+        return true;
+    }
+}
+
 DAT_EVENT next_event(DAT_EVD_HANDLE evd) {
     DAT_EVENT event;
-    DAT_COUNT more;
-    MUST(dat_evd_wait(evd, PATIENCE_US, 1, &event, &more));
+    CHECK(event_within(evd, PATIENCE_US, &event));
     return event;
 }
 
@@ -166,4 +210,53 @@ void join(struct side *client, DAT_EP_HANDLE active, struct side *server, DAT_EP
 
 DAT_DTO_COOKIE cookie(uint64_t value) {
     return (DAT_DTO_COOKIE){.as_64 = value};
+}
+
+void exchange(const struct side *from, DAT_EP_HANDLE sender, const struct side *to,
+              DAT_EP_HANDLE receiver) {
+    MUST(dat_ep_post_recv(receiver, 0, NULL, cookie(0), 0));
+    MUST(dat_ep_post_send(sender, 0, NULL, cookie(0), 0));
+    for (int i = 0; i < 2; i++) {
+        DAT_EVENT event = expect((i ? to : from)->evd, DAT_DTO_COMPLETION_EVENT);
+        CHECK(event.event_data.dto_completion_event_data.status == DAT_DTO_SUCCESS);
+    }
+}
+
+void open_bystander(struct bystander *it, const struct side *side) {
+    it->host = *side;
+    it->host.evd = new_evd(side);
+    listen_on(&it->host);
+    open_side(&it->friend);
+    it->near = new_ep(&it->host, it->host.evd, 1);
+    it->far = new_ep(&it->friend, it->friend.evd, 1);
+    join(&it->friend, it->far, &it->host, it->near);
+}
+
+void check_bystander(const struct bystander *it) {
+    exchange(&it->friend, it->far, &it->host, it->near);
+    exchange(&it->host, it->near, &it->friend, it->far);
+}
+
+void cycle(bool closes) {
+    struct side client, server;
+    open_side(&client);
+    open_side(&server);
+    listen_on(&server);
+    struct region from = new_region(&client, 64), to = new_region(&server, 64);
+    DAT_EP_HANDLE active = new_ep(&client, client.evd, 1), passive = new_ep(&server, server.evd, 1);
+    join(&client, active, &server, passive);
+    from.bytes[63] = 1;
+    MUST(dat_ep_post_recv(passive, 1, &to.local, cookie(0), 0));
+    MUST(dat_ep_post_send(active, 1, &from.local, cookie(0), 0));
+    expect(server.evd, DAT_DTO_COMPLETION_EVENT);
+    CHECK(to.bytes[63] == 1);
+    expect(client.evd, DAT_DTO_COMPLETION_EVENT);
+    MUST(dat_lmr_free(from.lmr));
+    MUST(dat_lmr_free(to.lmr));
+    free(from.bytes);
+    free(to.bytes);
+    if (closes) {
+        close_side(&client);
+        close_side(&server);
+    }
 }

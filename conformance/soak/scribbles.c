@@ -1,6 +1,6 @@
 /* A local peer scribbles over the memory that it shares for its connection, in mid-traffic. That
  * connection may deliver nonsense or break. Nothing outside its buffers may change, its transfers
- * must still complete once each, and the process must carry on. */
+ * must still complete once each, and a bystander must carry on. */
 #include "soak.h"
 
 #include <signal.h>
@@ -57,9 +57,11 @@ static _Noreturn void vandal(struct side *server, uint64_t random) {
 
 void scribbles(long rounds) {
     struct side side;
+    struct bystander bystander;
     long delivered = 0;
     open_side(&side);
     listen_on(&side);
+    open_bystander(&bystander, &side);
     struct region region = new_region(&side, 3 * (size_t)SIZE);
     DAT_LMR_TRIPLET middle = {region.local.virtual_address + SIZE, SIZE, region.local.lmr_context};
     memset(region.bytes, FENCE, 3 * (size_t)SIZE);
@@ -91,8 +93,11 @@ void scribbles(long rounds) {
             CHECK(region.bytes[i] == FENCE && region.bytes[2 * SIZE + i] == FENCE);
         MUST(dat_ep_free(ep));
         CHECK(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+        check_bystander(&bystander);
     }
     CHECK(delivered > 0);
+    close_side(&bystander.friend);
     close_side(&side);
+    free(region.bytes);
     printf("%ld connections scribbled over, after %ld transfers in all\n", rounds, delivered);
 }

@@ -36,6 +36,8 @@ pub use self::atomic::model;
 pub mod sync {
     /// In place of `std::sync::atomic`.
     pub mod atomic {
+        /// With the kernel's barrier on the other side, a compiler's fence is as good as the machine's.
+        pub use loom::sync::atomic::fence as compiler_fence;
         pub use loom::sync::atomic::{Ordering, fence};
 
         pub use crate::atomic::{AtomicU32, AtomicU64};
@@ -48,6 +50,20 @@ mod hint {
 
 mod thread {
     pub use loom::thread::yield_now;
+
+    pub fn sleep(_: crate::time::Duration) {
+        yield_now();
+    }
+
+    pub enum MembarrierCommand {
+        RegisterPrivateExpedited,
+        PrivateExpedited,
+    }
+
+    pub fn membarrier(_: MembarrierCommand) -> Result<(), ()> {
+        loom::sync::atomic::fence(loom::sync::atomic::Ordering::SeqCst);
+        Ok(())
+    }
 
     /// Every wait here has a timeout, so it may end at any time and a wake adds nothing.
     pub mod futex {

@@ -33,6 +33,14 @@ pub(crate) struct Cr {
     lent_data: Lent,
 }
 
+impl Cr {
+    /// The same request, for another device to answer. The consumer never sees it.
+    pub fn stand_in(&self) -> Self {
+        let (lent_address, lent_data) = Default::default();
+        Self { data: self.data.clone(), ep: Handle::NULL, lent_address, lent_data, ..*self }
+    }
+}
+
 impl Host {
     pub(crate) fn admit(&mut self, incoming: Incoming<'_>) {
         self.count(DCNT_IA_CM_REQ_RX);
@@ -49,7 +57,7 @@ impl Host {
         let (handle, kind, SpInfo { qualifier, evd, makes_eps, mut ep, .. }) = (sp.handle, sp.kind, sp.info);
         require(!self.evds[evd.index].is_full(), Error::InsufficientResources(DAT_RESOURCE_TEVD))?;
         if makes_eps {
-            let mut attr = EpAttr::defaults(self.memory.capabilities());
+            let mut attr = self.default_ep_attr();
             attr.service_type = if datagram { DAT_IB_SERVICE_TYPE_UD } else { DAT_SERVICE_TYPE_RC };
             ep = self.create_ep(EpLinks::default(), Some(attr))?;
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::host::{Action, Timer};
 use crate::*;
 
-/// An IA's communication state. Its methods are the DAT calls; the caller holds a lock around it.
+/// An IA's communication state, of which it may have several. Its methods are the DAT calls; the caller holds a lock around it.
 pub struct Device<T> {
     pub(crate) host: Host,
     pub(crate) transport: T,
@@ -26,6 +26,9 @@ pub enum Effect {
     Return(Handle),
     /// Whoever sleeps on [`Device::arm`] must wake and ask again.
     Rearm,
+    /// Give this key to [`Device::revoked`] of the IA's other devices. This one is done *before* letting go of the
+    /// lock, since the event that tells of it is queued already (DEV-6).
+    Revoked(u32),
 }
 
 impl<T: Transport> Device<T> {
@@ -77,6 +80,11 @@ impl<T: Transport> Device<T> {
             return Armed::Busy;
         }
         armed.and(self.arm_mailboxes()).and(Armed::Until(self.host.timers.first().map(|timer| timer.0)))
+    }
+
+    /// When [`Device::service`] must next run, for one who sleeps on the descriptor without [`Device::arm`].
+    pub fn deadline(&self) -> Option<Instant> {
+        self.transport.deadline().into_iter().chain(self.host.timers.first().map(|timer| timer.0)).min()
     }
 
     /// How often [`Device::poll`] has run.

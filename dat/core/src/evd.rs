@@ -271,7 +271,7 @@ impl<T: Transport> Device<T> {
         flags: DAT_EVD_FLAGS,
     ) -> Result<Handle> {
         let host = &mut self.host;
-        let qlen = check_qlen(qlen)?;
+        let qlen = check_qlen(host.depths.of_evd(qlen)?)?;
         cno.map(|cno| host.cnos.get(cno)).transpose()?;
         check_mask(flags, DAT_EVD_SOFTWARE_FLAG | DAT_EVD_DEFAULT_FLAG | DAT_IB_EVD_EXTENSION_FLAG, 4)?;
         require(flags != 0, Error::InvalidParameter(4))?;
@@ -327,7 +327,7 @@ impl<T: Transport> Device<T> {
     /// `dat_evd_resize` (EVD-21).
     pub fn evd_resize(&mut self, evd: Handle, qlen: DAT_COUNT) -> Result<()> {
         let evd = self.host.evds.get_mut(evd)?;
-        let qlen = check_qlen(qlen).map_err(|_| Error::InvalidParameter(2))?;
+        let qlen = check_qlen(self.host.depths.of_evd(qlen)?).map_err(|_| Error::InvalidParameter(2))?;
         require(evd.queue.len() <= qlen as usize, Error::InvalidState(DAT_INVALID_STATE_EVD_IN_USE))?;
         require(evd.waiter.is_none_or(|waiter| waiter.threshold <= qlen), WAITER)?;
         evd.qlen = qlen;

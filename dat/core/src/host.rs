@@ -30,6 +30,9 @@ pub struct Host {
     pub(crate) ia: Handle,
     pub(crate) address: Lent,
     pub(crate) queried_address: Lent,
+    /// It is the device that its IA was opened with.
+    pub(crate) is_default: bool,
+    pub(crate) depths: Depths,
     pub(crate) owns_async_evd: bool,
     pub(crate) memory: Arc<Memory>,
     pub(crate) keys: KeyCache,
@@ -218,7 +221,10 @@ impl Host {
         if std::mem::replace(&mut self.failed, true) {
             return;
         }
-        self.raise(DAT_ASYNC_ERROR_IA_CATASTROPHIC, self.ia, DAT_IA_CATASTROPHIC_ERROR);
+        // Every device of the IA hears of it, and one tells.
+        if self.is_default {
+            self.raise(DAT_ASYNC_ERROR_IA_CATASTROPHIC, self.ia, DAT_IA_CATASTROPHIC_ERROR);
+        }
         for qp in self.eps.indices() {
             self.begin_ending(qp, Ending::Broken);
         }

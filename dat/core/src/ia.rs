@@ -41,6 +41,8 @@ impl<T: Transport> Device<T> {
             ia,
             address: Lent::address(address),
             queried_address: Lent::address(address),
+            is_default: true,
+            depths: Depths::default(),
             owns_async_evd: matches!(async_evd, AsyncEvd::Create(_)),
             keys: KeyCache::new(),
             eps: Table::new(issuer, Kind::Ep, capabilities.max_eps),
@@ -93,11 +95,7 @@ impl<T: Transport> Device<T> {
     /// calls [`Memory::close`].
     pub fn close(&mut self, flags: DAT_CLOSE_FLAGS) -> Result<()> {
         if is_graceful(flags)? {
-            let host = &self.host;
-            let idle = host.memory.is_empty()
-                && host.eps.values().all(|ep| ep.state == EpState::Tentative)
-                && host.evds.len() == usize::from(host.owns_async_evd)
-                && host.cnos.len() + host.sps.len() + host.srqs.len() + host.rma_counters.len() == 0;
+            let idle = self.host.memory.is_empty() && self.host.is_idle();
             require(idle, Error::InvalidState(DAT_INVALID_STATE_IA_IN_USE))?;
         }
         // Waiters and agents hear of the close, and not of the flushes that it causes (IA-13).
@@ -125,6 +123,15 @@ impl<T: Transport> Device<T> {
         self.host.effects.extend(waited.map(|evd| Effect::Wake(evd.handle)));
         self.host.effects.extend(self.host.rma_counters.wake_all());
         Ok(())
+    }
+}
+
+impl Host {
+    /// Whether the consumer has freed all that it made here.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.eps.values().all(|ep| ep.state == EpState::Tentative)
+            && self.evds.len() == usize::from(self.owns_async_evd)
+            && self.cnos.len() + self.sps.len() + self.srqs.len() + self.rma_counters.len() == 0
     }
 }
 

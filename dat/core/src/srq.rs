@@ -228,7 +228,7 @@ impl<T: Transport> Device<T> {
         let device = host.memory.capabilities();
         let srq = host.memory.in_pz(pz, |zone| {
             require(device.max_srqs > 0, Error::ModelNotSupported)?;
-            let depth = count_up_to(attr.max_recv_dtos, device.max_recv_per_srq, 3)?;
+            let depth = count_up_to(host.depths.of_srq(attr.max_recv_dtos, 3)?, device.max_recv_per_srq, 3)?;
             let max_segments = count_up_to(attr.max_recv_iov, device.max_iov_segments_per_srq, 3)?.max(1);
             require(depth > 0 && attr.low_watermark == 0, Error::InvalidParameter(3))?;
             let slots = multi.map_or(depth, |id| host.multis[id].slots.depth());
@@ -297,6 +297,7 @@ impl<T: Transport> Device<T> {
     /// `dat_srq_resize` (SRQ-10, SRQ-29).
     pub fn srq_resize(&mut self, handle: Handle, depth: DAT_COUNT) -> Result<()> {
         let srq = self.host.srqs.get_mut(handle)?;
+        let depth = self.host.depths.of_srq(depth, 2)?;
         let depth = count_up_to(depth, self.host.memory.capabilities().max_recv_per_srq, 2)?;
         require(depth > 0, Error::InvalidParameter(2))?;
         require(!srq.failed, FAILED)?;

@@ -185,7 +185,7 @@ pub struct Remote {
 /// Where a datagram goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Destination {
-    /// The transport's name for the route to an adapter. Not 0. Any datagram endpoint of the IA may use it.
+    /// The transport's name for the route to an adapter. Not 0. Any datagram endpoint of the device may use it.
     pub route: u64,
     /// The endpoint at that adapter.
     pub qpn: u32,
@@ -412,6 +412,11 @@ pub trait Transport: Send + 'static {
     ) -> Result<(), Refusal>;
     /// Rejects: on the consumer's word if there is `data`, else as if nobody listened.
     fn reject(&mut self, host: &mut Host, request: RequestId, data: Option<&[u8]>);
+    /// Gives an unanswered request to another device of the IA, and returns its name there. After an error it is
+    /// still here.
+    fn move_request(&mut self, _request: RequestId, _to: &mut Self) -> Result<RequestId, Refusal> {
+        Err(Refusal::Unsupported)
+    }
     /// Ends a connection, an attempt or a datagram endpoint, in bounded time.
     ///
     /// It may report what had finished. Once it returns, the endpoint's buffers are not touched, `qp` is not
@@ -491,6 +496,10 @@ pub trait Transport: Send + 'static {
     ///
     /// If a later call makes the answer wrong (a new timer, unsent bytes), it calls [`Host::rearm`].
     fn arm(&mut self, host: &mut Host) -> Armed;
+    /// Its next timer. Even without [`Transport::arm`], connection traffic makes the descriptor readable.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
     /// The IA closes or the process exits: waits, for a bounded time, until completed Sends are on their way.
     fn shutdown(&mut self, _host: &mut Host) {}
 }

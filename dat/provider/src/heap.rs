@@ -16,21 +16,24 @@ pub struct PrivateHeap;
 
 pub(crate) static HEAP: Lock<Dlmalloc<Kernel>> = Lock::new(Dlmalloc::new_with_allocator(Kernel));
 
+/// Follows every block, so that no two share a cache line: they may be written by different devices' threads.
+const GAP: usize = 64;
+
 // SAFETY: dlmalloc meets the contract, and the lock keeps it to one thread at a time.
 unsafe impl GlobalAlloc for PrivateHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: a `Layout`'s alignment is a power of two.
-        unsafe { HEAP.lock().malloc(layout.size(), layout.align()) }
+        unsafe { HEAP.lock().malloc(layout.size() + GAP, layout.align()) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller got the block here, with this layout.
-        unsafe { HEAP.lock().free(block, layout.size(), layout.align()) }
+        unsafe { HEAP.lock().free(block, layout.size() + GAP, layout.align()) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: as in `dealloc`.
-        unsafe { HEAP.lock().realloc(block, layout.size(), layout.align(), size) }
+        unsafe { HEAP.lock().realloc(block, layout.size() + GAP, layout.align(), size + GAP) }
     }
 }
 

@@ -8,6 +8,7 @@ compile_error!("rudapl runs on Linux, on x86-64 and AArch64");
 
 mod args;
 mod calls;
+mod family;
 pub mod fork;
 mod handles;
 pub mod heap;
@@ -22,6 +23,7 @@ mod wait;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 #[doc(hidden)]
 pub use rudapl_abi as abi;
@@ -34,6 +36,12 @@ pub trait Adapter: Transport + Sized {
 
     /// Opens the adapter that a dat.conf line's IA parameters name. Fails fast, and prints nothing.
     fn open(parameters: &str) -> Result<Opened<Self>, OpenError>;
+
+    /// Makes the transport of another device of the same IA, and returns it with its descriptor.
+    ///
+    /// It shares this one's registrar, and nothing that moving data writes. `completions` is how many the device
+    /// should have room for from the start, or 0.
+    fn add_device(&self, completions: u32) -> Result<(Self, RawFd), OpenError>;
 }
 
 /// An open adapter.
@@ -117,6 +125,12 @@ macro_rules! private_heap {
         #[global_allocator]
         static RUDAPL_HEAP: $crate::heap::PrivateHeap = $crate::heap::PrivateHeap;
     };
+}
+
+/// A number that is not 0 and that no device has had, for names that one device must not take for another's.
+pub fn unique_number() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
 /// An error of the system, with the limit to raise if it is about one.

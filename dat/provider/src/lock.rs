@@ -2,18 +2,24 @@
 //!
 //! Taking it is one atomic operation and releasing it a plain store, which halves the cost of the usual mutex. A
 //! thread that polls in a tight loop would starve the others of one, so newcomers here give way to waiters.
+//!
+//! A *promised* lock has one regular user at a time, who enters with a plain store. Everybody else is a *visitor*,
+//! and pays for both with a barrier that the kernel runs on every core of the process.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 use std::time::{Duration, Instant};
 
-use rustix::thread::futex;
+use rustix::thread::{MembarrierCommand, futex, membarrier};
 
 pub struct Lock<T> {
     held: AtomicU32,
+    /// Those who wait or visit, and [`PROMISED`].
     waiters: AtomicU32,
     sleepers: AtomicU32,
+    /// A visitor has a promised lock, whose `held` is the regular user's alone.
+    visited: AtomicU32,
     value: UnsafeCell<T>,
 }
 
@@ -22,6 +28,26 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 pub struct Guard<'a, T>(&'a Lock<T>);
 
+/// The guard of a thread that a promise does not cover.
+pub struct Visit<'a, T>(&'a Lock<T>);
+
+const PROMISED: u32 = 1 << 31;
+
+/// Whether the kernel has the barrier that a promised lock needs.
+pub fn allow_promises() -> bool {
+    membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
+        && membarrier(MembarrierCommand::PrivateExpedited).is_ok()
+}
+
+/// Lets a little time pass, and more after many rounds.
+pub fn pause(round: u32) {
+    match round {
+        0..64 => std::hint::spin_loop(),
+        64..128 => std::thread::yield_now(),
+        _ => std::thread::sleep(Duration::from_micros(50)),
+    }
+}
+
 impl<T> Lock<T> {
     const SPINS: u32 = 200;
     /// The release has no fence, so it can miss a thread that is just falling asleep. That one tries again by itself.
@@ -29,27 +55,70 @@ impl<T> Lock<T> {
 
     pub const fn new(value: T) -> Self {
         let (held, waiters, sleepers) = (AtomicU32::new(0), AtomicU32::new(0), AtomicU32::new(0));
-        Self { held, waiters, sleepers, value: UnsafeCell::new(value) }
+        Self { held, waiters, sleepers, visited: AtomicU32::new(0), value: UnsafeCell::new(value) }
+    }
+
+    /// Makes it a promised lock, for good.
+    ///
+    /// # Safety
+    /// [`allow_promises`] has said yes, nobody has the lock, and no two threads will be in [`Lock::lock`], or hold
+    /// its guard, at once.
+    pub unsafe fn promise(&self) {
+        self.waiters.fetch_or(PROMISED, Ordering::Relaxed);
+    }
+
+    pub fn is_promised(&self) -> bool {
+        self.waiters.load(Ordering::Relaxed) & PROMISED != 0
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if self.waiters.load(Ordering::Relaxed) != 0 || !self.acquire() {
+        let entered = match self.waiters.load(Ordering::Relaxed) {
+            0 => self.acquire(),
+            waiters => waiters == PROMISED && self.enter(),
+        };
+        if !entered {
             self.queue_up();
         }
         Guard(self)
     }
 
-    /// For a caller that may have interrupted the holder.
-    pub fn lock_within(&self, patience: Duration) -> Option<Guard<'_, T>> {
-        let deadline = Instant::now() + patience;
-        self.waiters.fetch_add(1, Ordering::Relaxed);
-        let mut taken = self.try_or_nap();
-        while !taken && Instant::now() < deadline {
-            taken = self.try_or_nap();
+    /// [`Lock::lock`] for any thread, promise or not.
+    pub fn visit(&self) -> Visit<'_, T> {
+        if !self.is_promised() {
+            std::mem::forget(self.lock());
+            return Visit(self);
         }
-        self.waiters.fetch_sub(1, Ordering::Relaxed);
-        taken.then(|| Guard(self))
+        loop {
+            if let Some(visit) = self.lock_within(Duration::from_secs(3600)) {
+                return visit;
+            }
+        }
+    }
+
+    /// [`Lock::visit`] for a caller that may have interrupted the holder, or that the holder may be waiting for.
+    pub fn lock_within(&self, patience: Duration) -> Option<Visit<'_, T>> {
+        let deadline = Instant::now() + patience;
+        let promised = self.waiters.fetch_add(1, Ordering::Relaxed) & PROMISED != 0;
+        // It has worked before, and so fails only for want of memory.
+        while promised && membarrier(MembarrierCommand::PrivateExpedited).is_err() {
+            pause(u32::MAX);
+        }
+        let word = if promised { &self.visited } else { &self.held };
+        let mut round = 0_u32;
+        // Pairs with the stores in `Guard::drop` and `Visit::drop`.
+        while self.held.load(Ordering::Acquire) != 0 || word.swap(1, Ordering::Acquire) != 0 {
+            if Instant::now() >= deadline {
+                self.waiters.fetch_sub(1, Ordering::Relaxed);
+                return None;
+            }
+            pause(round);
+            round = round.saturating_add(1);
+        }
+        if !promised {
+            self.waiters.fetch_sub(1, Ordering::Relaxed);
+        }
+        Some(Visit(self))
     }
 
     #[inline(always)]
@@ -58,8 +127,35 @@ impl<T> Lock<T> {
         self.held.swap(1, Ordering::Acquire) == 0
     }
 
+    /// The regular user's way into a promised lock.
+    #[inline(always)]
+    fn enter(&self) -> bool {
+        self.held.store(1, Ordering::Relaxed);
+        // Pairs with the barrier in `lock_within`: the visitor sees the store, or the load sees the visitor.
+        compiler_fence(Ordering::SeqCst);
+        // Pairs with the decrement in `Visit::drop`.
+        self.waiters.load(Ordering::Acquire) == PROMISED
+    }
+
+    fn wait_for_visitors(&self) {
+        let mut round = 0_u32;
+        loop {
+            self.held.store(0, Ordering::Release);
+            while self.waiters.load(Ordering::Relaxed) != PROMISED {
+                pause(round);
+                round = round.saturating_add(1);
+            }
+            if self.enter() {
+                return;
+            }
+        }
+    }
+
     #[cold]
     fn queue_up(&self) {
+        if self.is_promised() {
+            return self.wait_for_visitors();
+        }
         let others_wait = || self.waiters.load(Ordering::Relaxed) != 0;
         if (0..Self::SPINS / 4).inspect(|_| std::hint::spin_loop()).all(|_| others_wait()) {
             // One of them may need this core.
@@ -107,29 +203,44 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
+impl<T> Drop for Visit<'_, T> {
+    fn drop(&mut self) {
+        if !self.0.is_promised() {
+            return drop(Guard(self.0));
+        }
+        self.0.visited.store(0, Ordering::Release);
+        self.0.waiters.fetch_sub(1, Ordering::Release);
+    }
+}
+
 #[cold]
 fn wake_one(word: &AtomicU32) {
     // It cannot fail on a valid word.
     let _ = futex::wake(word, futex::Flags::PRIVATE, 1);
 }
 
-impl<T> Deref for Guard<'_, T> {
-    type Target = T;
+macro_rules! guards {
+    ($($guard:ident),*) => {$(
+        impl<T> Deref for $guard<'_, T> {
+            type Target = T;
 
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        // SAFETY: the lock is held.
-        unsafe { &*self.0.value.get() }
-    }
-}
+            #[inline(always)]
+            fn deref(&self) -> &T {
+                // SAFETY: the lock is held.
+                unsafe { &*self.0.value.get() }
+            }
+        }
 
-impl<T> DerefMut for Guard<'_, T> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the lock is held, by this guard alone.
-        unsafe { &mut *self.0.value.get() }
-    }
+        impl<T> DerefMut for $guard<'_, T> {
+            #[inline(always)]
+            fn deref_mut(&mut self) -> &mut T {
+                // SAFETY: the lock is held, by this guard alone.
+                unsafe { &mut *self.0.value.get() }
+            }
+        }
+    )*};
 }
+guards!(Guard, Visit);
 
 #[cfg(test)]
 mod tests {
@@ -144,6 +255,25 @@ mod tests {
             }
         });
         assert_eq!(*lock.lock(), 80_000);
+    }
+
+    #[test]
+    fn no_update_is_lost_between_a_regular_user_and_visitors() {
+        assert!(allow_promises(), "this kernel has no membarrier");
+        let lock = Lock::new(0_u64);
+        // SAFETY: only this thread calls `lock`.
+        unsafe { lock.promise() };
+        let mut own = 0;
+        std::thread::scope(|scope| {
+            let visitors = [(); 2].map(|()| scope.spawn(|| (0..2000).for_each(|_| *lock.visit() += 1)));
+            while !visitors.iter().all(|visitor| visitor.is_finished()) {
+                *lock.lock() += 1;
+                own += 1;
+            }
+        });
+        let guard = lock.lock();
+        assert!(lock.lock_within(Duration::ZERO).is_none());
+        assert_eq!(*guard, own + 4000);
     }
 
     #[test]

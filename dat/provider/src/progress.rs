@@ -1,8 +1,10 @@
 //! Progress while the program makes no call (THR-7).
 //!
-//! Each IA has a background thread. It *watches*, asleep on the transport's descriptor, unless the program is
+//! A device has a background thread. It *watches*, asleep on the transport's descriptor, unless the program is
 //! driving the transport itself. Then it only *ticks*: it looks at a counter, without the lock, to see whether the
 //! program has stopped. So a polling program pays for no wake-ups, and an idle IA uses no CPU.
+//!
+//! A manual device has no such thread, or one that does not ask the transport to wake it for data.
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
@@ -23,6 +25,47 @@ const TICK: Duration = Duration::from_micros(500);
 /// For how many wake-ups the thread keeps watching, polls or not, after the program has left work lying. One that
 /// reaps a completion and then spins on memory would otherwise wait for a tick each time.
 const CREDIT: u32 = 64;
+
+/// How many busy calls of [`State::make_progress`] go by without a look at the clock.
+const TURNS_PER_CLOCK_READ: u32 = 64;
+
+/// What a device does while the program makes no call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// Everything.
+    Automatic,
+    /// It sees to connections and to the adapter's events.
+    Events,
+    /// Nothing.
+    Manual,
+}
+
+/// When [`State::make_progress`] next services the transport, which takes a system call.
+#[derive(Default)]
+pub struct Pace {
+    due: Option<Instant>,
+    turns: u32,
+}
+
+impl<T: Adapter> State<T> {
+    /// `dat_rudapl_device_progress`. Says whether there was any work.
+    #[inline]
+    pub fn make_progress(&mut self) -> bool {
+        let moved = self.device.poll();
+        self.pace.turns = self.pace.turns.wrapping_add(1);
+        if (moved && !self.pace.turns.is_multiple_of(TURNS_PER_CLOCK_READ)) || self.sleepers.is_watched() {
+            return moved;
+        }
+        let now = Instant::now();
+        if self.pace.due.is_some_and(|due| now < due) {
+            return moved;
+        }
+        let served = self.device.service(now);
+        // A handshake has more to come.
+        self.pace.due = (moved || !served).then(|| now + TICK);
+        moved || served
+    }
+}
 
 /// Who sleeps on the transport's descriptor.
 #[derive(Clone, Copy)]
@@ -75,7 +118,7 @@ impl Bells {
 
 pub fn start<T: Adapter>(
     shell: &'static Shell<T>,
-    ia: Handle,
+    device: Handle,
     bells: Arc<Bells>,
 ) -> io::Result<JoinHandle<()>> {
     // The program's signals are for its own threads, and a new thread inherits its maker's mask.
@@ -84,7 +127,8 @@ pub fn start<T: Adapter>(
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let thread = std::thread::Builder::new().name("rudapl".into()).spawn(move || run(shell, ia, &bells));
+        let thread =
+            std::thread::Builder::new().name("rudapl".into()).spawn(move || run(shell, device, &bells));
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
         thread
     }
@@ -94,6 +138,8 @@ enum Plan {
     Again,
     Watch(Option<Instant>),
     Tick,
+    /// Until a waiter has done with the transport.
+    Rest,
 }
 
 struct Background {
@@ -108,11 +154,16 @@ impl Background {
         let handed_over = state.sleepers.background_woke();
         let program_polls = state.device.polls() != self.seen && !handed_over;
         self.credit = self.credit.saturating_sub(program_polls.into());
+        if state.progress == Progress::Events && state.sleepers.is_watched() && !program_polls {
+            state.sleepers.background_rests();
+            return Plan::Rest;
+        }
         if state.sleepers.is_watched() || (program_polls && self.credit == 0) {
             self.seen = state.device.polls();
             return Plan::Tick;
         }
-        let moved = state.device.poll();
+        let automatic = state.progress == Progress::Automatic;
+        let moved = automatic && state.device.poll();
         if moved && self.was_ticking && !handed_over {
             self.credit = CREDIT;
         }
@@ -121,7 +172,7 @@ impl Background {
         if moved || served {
             return Plan::Again;
         }
-        match state.device.arm() {
+        match if automatic { state.device.arm() } else { Armed::Until(state.device.deadline()) } {
             Armed::Busy => Plan::Again,
             Armed::Until(deadline) => {
                 state.sleepers.background_watches();
@@ -131,13 +182,16 @@ impl Background {
     }
 }
 
-fn run<T: Adapter>(shell: &Shell<T>, ia: Handle, bells: &Bells) {
+fn run<T: Adapter>(shell: &Shell<T>, device: Handle, bells: &Bells) {
     let mut background = Background { seen: 0, credit: 0, was_ticking: false };
-    while let Some(plan) = shell.with_state(ia, |state| background.step(state)) {
+    while let Some(plan) =
+        shell.visit(|state| (state.handle == device).then(|| background.step(state))).flatten()
+    {
         background.was_ticking = matches!(plan, Plan::Tick);
         match plan {
             Plan::Again => {}
             Plan::Watch(until) => _ = bells.sleep(Bell::Background, true, until),
+            Plan::Rest => _ = bells.sleep(Bell::Background, false, None),
             Plan::Tick => {
                 while bells.sleep(Bell::Background, false, Some(Instant::now() + TICK)) == Ok(false) {
                     let polls = shell.polls.load(Ordering::Relaxed);

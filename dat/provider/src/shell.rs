@@ -1,69 +1,93 @@
-//! An open IA: core's device behind its lock, and what is done for the device outside it.
+//! One of core's devices behind its lock, and what is done for it outside the lock.
 
 use std::collections::VecDeque;
+use std::ops::DerefMut;
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rudapl_abi::*;
-use rudapl_core::{Agent, AsyncEvd, Device, Effect, Error, Handle, Issuer, Kind, Memory, Result};
+use rudapl_core::{Agent, Device, Effect, Error, Handle, Issuer, Kind, Memory, Result};
 use rustix::thread::futex;
 use smallvec::SmallVec;
 
+use crate::Adapter;
 use crate::args::call_agent;
+use crate::family::Family;
 use crate::handles::{Owner, Slot};
-use crate::lock::{Guard, Lock};
-use crate::progress::{self, Bells};
+use crate::lock::Lock;
+use crate::progress::{self, Bells, Pace, Progress};
 use crate::registration::Registration;
 use crate::wait::Sleepers;
-use crate::{Adapter, OpenError};
 
-/// The place of one IA. It is never freed, only used again, so a stale handle can still reach its lock.
-#[repr(align(64))]
-pub struct Shell<T> {
-    state: Lock<Option<State<T>>>,
+/// The place of one device. It is never freed, only used again, so a stale handle can still reach its lock.
+#[repr(align(128))]
+pub struct Shell<T: 'static> {
+    pub state: Lock<Option<State<T>>>,
     /// The device's count of polls, for the background thread to read without the lock.
     pub polls: AtomicU64,
     /// The background thread asks the polling program to call [`Device::service`].
     pub service_due: AtomicBool,
-    memory: Lock<Option<(Handle, Arc<Memory>)>>,
+    family: Lock<Option<Arc<Family<T>>>>,
+    /// Keys that other devices have revoked, and wait to see out of use here.
+    pub inbox: Lock<Vec<u32>>,
     /// Futexes for waiters that do not watch the transport, shared by hash of the object.
     words: [AtomicU32; 32],
 }
 
-pub struct State<T> {
+pub struct State<T: 'static> {
     pub device: Device<T>,
+    /// The device's own.
+    pub handle: Handle,
+    pub family: Arc<Family<T>>,
+    pub progress: Progress,
+    pub pace: Pace,
     pub sleepers: Sleepers,
     pub bells: Arc<Bells>,
-    /// Events for other IAs, and whether a thread is already delivering them, in order.
+    /// Events for other devices, and whether a thread is already delivering them, in order.
     outbox: VecDeque<Effect>,
     delivering: bool,
     issuer: Arc<dyn Issuer>,
     background: Option<JoinHandle<()>>,
 }
 
+/// A device that has been closed and taken out of its shell.
+pub struct Stopped<T: 'static> {
+    shell: &'static Shell<T>,
+    ia: Handle,
+    state: Option<State<T>>,
+    chores: Chores,
+    background: Option<JoinHandle<()>>,
+    /// The close has ended a wait, whose thread will take the lock once more.
+    had_waiter: bool,
+}
+
 /// Addresses of shells. A binary has one [`Adapter`], so they all have one type.
 #[derive(Default)]
 pub struct Shells {
     open: Vec<usize>,
-    spare: Vec<usize>,
+    /// Those with a plain lock, and those with a promised one.
+    spare: [Vec<usize>; 2],
 }
 
-pub static SHELLS: Lock<Shells> = Lock::new(Shells { open: Vec::new(), spare: Vec::new() });
+pub static SHELLS: Lock<Shells> = Lock::new(Shells { open: Vec::new(), spare: [Vec::new(), Vec::new()] });
 
 /// What is done once the lock is free.
 pub enum Chore {
     Ring(Arc<Bells>, progress::Bell),
     WakeAll(Handle),
     Call(Agent, Handle),
-    Return(Effect),
+    Pass(Effect),
     Deliver,
+    /// This device has effects that nobody has seen to.
+    Attend(Handle),
 }
 
 impl<T: Adapter> Shell<T> {
     /// # Safety
-    /// `address` came from [`Shell::open`].
+    /// `address` came from [`Shell::vacant`].
     #[inline(always)]
     unsafe fn at(address: usize) -> &'static Self {
         // SAFETY: shells are leaked, and `export!` allows only one `T` in a binary.
@@ -74,7 +98,7 @@ impl<T: Adapter> Shell<T> {
     #[inline(always)]
     pub fn of(slot: &Slot) -> Option<(&'static Self, Handle)> {
         let handle = slot.handle()?;
-        // SAFETY: the slot has been issued, by an `Owner` that `open` made.
+        // SAFETY: the slot has been issued, by an `Owner` that `vacant` made.
         Some((unsafe { Self::at(slot.shell().expose_provenance()) }, handle))
     }
 
@@ -83,112 +107,105 @@ impl<T: Adapter> Shell<T> {
         Self::of(Slot::of(handle)).filter(|(_, live)| *live == handle).map(|(shell, _)| shell)
     }
 
-    /// `dat_ia_open`. Returns the IA.
-    pub fn open(registration: &'static Registration, async_evd: AsyncEvd) -> Result<Handle> {
-        let opened = T::open(&registration.parameters).map_err(|error| {
-            log::error!("cannot open IA {:?} ({:?}): {error}", registration.name, registration.parameters);
-            match error {
-                OpenError::Parameters(_) => Error::InvalidParameter(1),
-                OpenError::Unavailable(_) => Error::InvalidAddress(DAT_INVALID_ADDRESS_UNREACHABLE),
-                OpenError::Resources(_) => Error::InsufficientResources(DAT_RESOURCE_DEVICE),
+    /// An empty shell, and what gives out its handles. It is for [`Shell::start`], or else [`Shell::recycle`].
+    pub fn vacant(registration: &'static Registration, promised: bool) -> (&'static Self, Arc<dyn Issuer>) {
+        let spare = SHELLS.lock().spare[usize::from(promised)].pop();
+        let address = spare.unwrap_or_else(|| {
+            let shell = Box::leak(Box::new(Self {
+                state: Lock::new(None),
+                polls: AtomicU64::new(0),
+                service_due: AtomicBool::new(false),
+                family: Lock::new(None),
+                inbox: Lock::new(Vec::new()),
+                words: Default::default(),
+            }));
+            if promised {
+                // SAFETY: only the consumer's calls on the device's objects use `lock`, and it has given its word.
+                unsafe { shell.state.promise() };
             }
-        })?;
+            std::ptr::from_mut(shell).expose_provenance()
+        });
+        // SAFETY: it was leaked here, now or earlier.
+        (unsafe { Self::at(address) }, Arc::new(Owner { registration, shell: address }))
+    }
+
+    pub fn recycle(&'static self) {
+        SHELLS.lock().spare[usize::from(self.state.is_promised())].push(std::ptr::from_ref(self).addr());
+    }
+
+    /// Puts a device to work in this empty shell, and returns its handle.
+    pub fn start(
+        &'static self,
+        device: Device<T>,
+        descriptor: RawFd,
+        progress: Progress,
+        family: &Arc<Family<T>>,
+        issuer: &Arc<dyn Issuer>,
+    ) -> Result<Handle> {
         let exhausted = |error: std::io::Error| {
-            log::error!("cannot open IA {:?}: {}", registration.name, crate::explain(&error));
+            log::error!(
+                "cannot start a device of {:?}: {}",
+                family.registration.name,
+                crate::explain(&error)
+            );
             Error::InsufficientResources(DAT_RESOURCE_DEVICE)
         };
-        let bells = Arc::new(Bells::new(opened.descriptor).map_err(exhausted)?);
-        let spare = SHELLS.lock().spare.pop();
-        let address =
-            spare.unwrap_or_else(|| std::ptr::from_mut(Box::leak(Box::new(Self::new()))).expose_provenance());
-        // SAFETY: it was leaked here, now or earlier.
-        let shell = unsafe { Self::at(address) };
-        let issuer: Arc<dyn Issuer> = Arc::new(Owner { registration, shell: address });
-        let Some(ia) = issuer.issue(Kind::Ia, 0) else {
-            SHELLS.lock().spare.push(address);
-            return Err(Error::InsufficientResources(DAT_RESOURCE_MEMORY));
-        };
-        let memory = Arc::new(Memory::new(opened.registrar, opened.capabilities, &issuer));
-        let started =
-            Device::open(ia, opened.transport, memory.clone(), &issuer, async_evd).and_then(|device| {
-                let (sleepers, outbox, issuer) = (Sleepers::default(), VecDeque::new(), issuer.clone());
-                let state = State {
-                    device,
-                    sleepers,
-                    bells: bells.clone(),
-                    outbox,
-                    delivering: false,
-                    issuer,
-                    background: None,
-                };
-                *shell.state.lock() = Some(state);
-                progress::start(shell, ia, bells).map_err(exhausted)
-            });
-        match started {
-            Ok(thread) => {
-                shell.with_state(ia, |state| state.background = Some(thread));
-                *shell.memory.lock() = Some((ia, memory));
-                SHELLS.lock().open.push(address);
-                Ok(ia)
-            }
-            Err(error) => {
-                let state = shell.state.lock().take();
-                drop(state);
-                issuer.retire(ia);
-                SHELLS.lock().spare.push(address);
-                Err(error)
-            }
-        }
+        let bells = Arc::new(Bells::new(descriptor).map_err(exhausted)?);
+        let handle =
+            issuer.issue(Kind::Device, 0).ok_or(Error::InsufficientResources(DAT_RESOURCE_MEMORY))?;
+        *self.state.visit() = Some(State {
+            device,
+            handle,
+            family: family.clone(),
+            progress,
+            pace: Pace::default(),
+            sleepers: Sleepers::default(),
+            bells: bells.clone(),
+            outbox: VecDeque::new(),
+            delivering: false,
+            issuer: issuer.clone(),
+            background: None,
+        });
+        let thread = (progress != Progress::Manual).then(|| progress::start(self, handle, bells)).transpose();
+        let thread = thread.map_err(|error| {
+            let state = self.state.visit().take();
+            drop(state);
+            issuer.retire(handle);
+            exhausted(error)
+        })?;
+        self.visit(|state| state.background = thread);
+        *self.family.lock() = Some(family.clone());
+        SHELLS.lock().open.push(std::ptr::from_ref(self).addr());
+        Ok(handle)
     }
 
-    fn new() -> Self {
-        Self {
-            state: Lock::new(None),
-            polls: AtomicU64::new(0),
-            service_due: AtomicBool::new(false),
-            memory: Lock::new(None),
-            words: Default::default(),
-        }
-    }
-
-    /// `dat_ia_close`.
-    pub fn close(&'static self, ia: Handle, flags: DAT_CLOSE_FLAGS) -> Result<()> {
-        let mut guard = self.state.lock();
-        let state = guard.as_mut().filter(|state| state.device.ia() == ia).ok_or(Kind::Ia.invalid())?;
-        state.device.close(flags)?;
-        let chores = state.take_chores();
-        let State { device, bells, outbox, issuer, background, .. } = guard.take().ok_or(Error::Internal)?;
+    /// Takes the device out if `close` succeeds. `kind` is that of the caller's handle.
+    pub fn stop(
+        &'static self,
+        kind: Kind,
+        close: impl FnOnce(&mut State<T>) -> Result<()>,
+    ) -> Result<Stopped<T>> {
+        let mut guard = self.state.visit();
+        let state = guard.as_mut().ok_or(kind.invalid())?;
+        let wakes = state.sleepers.wakes();
+        close(state)?;
+        let (mut chores, _) = state.take_chores();
+        let mut state = guard.take().ok_or(Error::Internal)?;
         drop(guard);
 
-        issuer.retire(ia);
-        *self.memory.lock() = None;
-        bells.ring(progress::Bell::Background);
-        let memory = device.memory().clone();
-        drop(device);
-        memory.close();
-        drop(memory);
-        outbox.into_iter().for_each(Self::deliver);
-        self.do_chores(ia, chores);
-        // An agent that the background thread has called may be the one who closes.
-        // SAFETY: `pthread_self` has no precondition.
-        let me = unsafe { libc::pthread_self() };
-        if let Some(thread) =
-            background.filter(|thread| std::os::unix::thread::JoinHandleExt::as_pthread_t(thread) != me)
-        {
-            // A panic there has been reported already.
-            let _ = thread.join();
-        }
-        let address = std::ptr::from_ref(self).addr();
-        let mut shells = SHELLS.lock();
-        shells.open.retain(|&open| open != address);
-        shells.spare.push(address);
-        Ok(())
+        state.issuer.retire(state.handle);
+        *self.family.lock() = None;
+        state.bells.ring(progress::Bell::Background);
+        chores.insert_many(0, state.outbox.drain(..).map(Chore::Pass));
+        let (ia, background) = (state.device.ia(), state.background.take());
+        let had_waiter = state.sleepers.wakes() != wakes;
+        Ok(Stopped { shell: self, ia, state: Some(state), chores, background, had_waiter })
     }
 
     pub fn shut_down_all(patience: Duration) {
         let open = SHELLS.lock_within(patience).map(|shells| shells.open.clone());
         for address in open.unwrap_or_default() {
-            // SAFETY: `open` put it on the list.
+            // SAFETY: `start` put it on the list.
             let mut guard = unsafe { Self::at(address) }.state.lock_within(patience);
             if let Some(Some(state)) = guard.as_deref_mut() {
                 state.device.shutdown();
@@ -196,15 +213,44 @@ impl<T: Adapter> Shell<T> {
         }
     }
 
-    /// The IA and its memory, without the device's lock.
-    pub fn memory(&self) -> Option<(Handle, Arc<Memory>)> {
-        self.memory.lock().clone()
+    /// The device's IA, without the device's lock.
+    pub fn family(&self) -> Option<Arc<Family<T>>> {
+        self.family.lock().clone()
     }
 
-    /// Runs a call on whichever IA is here; core checks that the call's objects belong to it.
+    /// The IA and its memory, likewise.
+    pub fn memory(&self) -> Option<(Handle, Arc<Memory>)> {
+        self.family.lock().as_ref().map(|family| (family.ia, family.memory.clone()))
+    }
+
+    /// Runs a consumer's call on whichever device is here; core checks that the call's objects belong to it.
     #[inline(always)]
     pub fn with<R>(&self, call: impl FnOnce(&mut State<T>) -> R) -> Option<R> {
-        let mut guard = self.state.lock();
+        self.run(self.state.lock(), call)
+    }
+
+    /// Runs a consumer's call on this IA's device, unless it has been closed.
+    #[inline]
+    pub fn with_state<R>(&self, ia: Handle, call: impl FnOnce(&mut State<T>) -> R) -> Option<R> {
+        self.with(|state| (state.device.ia() == ia).then(|| call(state)))?
+    }
+
+    /// [`Shell::with`] for what a single-thread promise does not cover: work on behalf of another device or the IA.
+    pub fn visit<R>(&self, call: impl FnOnce(&mut State<T>) -> R) -> Option<R> {
+        self.run(self.state.visit(), call)
+    }
+
+    /// [`Shell::with_state`], likewise.
+    pub fn visit_state<R>(&self, ia: Handle, call: impl FnOnce(&mut State<T>) -> R) -> Option<R> {
+        self.visit(|state| (state.device.ia() == ia).then(|| call(state)))?
+    }
+
+    #[inline(always)]
+    fn run<R>(
+        &self,
+        mut guard: impl DerefMut<Target = Option<State<T>>>,
+        call: impl FnOnce(&mut State<T>) -> R,
+    ) -> Option<R> {
         let state = guard.as_mut()?;
         let result = call(state);
         self.polls.store(state.device.polls(), Ordering::Relaxed);
@@ -214,14 +260,8 @@ impl<T: Adapter> Shell<T> {
         Some(result)
     }
 
-    /// Runs a call on this IA, unless it has been closed.
-    #[inline]
-    pub fn with_state<R>(&self, ia: Handle, call: impl FnOnce(&mut State<T>) -> R) -> Option<R> {
-        self.with(|state| (state.device.ia() == ia).then(|| call(state)))?
-    }
-
     #[inline(never)]
-    fn finish(&self, mut guard: Guard<'_, Option<State<T>>>) {
+    fn finish(&self, mut guard: impl DerefMut<Target = Option<State<T>>>) {
         let Some(state) = guard.as_mut() else { return };
         if self.service_due.load(Ordering::Relaxed) {
             self.service_due.store(false, Ordering::Relaxed);
@@ -230,7 +270,10 @@ impl<T: Adapter> Shell<T> {
                 state.device.service(Instant::now());
             }
         }
-        let (ia, chores) = (state.device.ia(), state.take_chores());
+        let (ia, (mut chores, revoked)) = (state.device.ia(), state.take_chores());
+        if !revoked.is_empty() {
+            self.spread(state, &revoked, &mut chores);
+        }
         drop(guard);
         self.do_chores(ia, chores);
     }
@@ -245,9 +288,10 @@ impl<T: Adapter> Shell<T> {
                     let _ = futex::wake(self.word(object), futex::Flags::PRIVATE, i32::MAX as u32);
                 }
                 Chore::Call(agent, evd) => call_agent(agent, evd),
-                Chore::Return(effect) => Self::deliver(effect),
+                Chore::Pass(effect) => Self::deliver(effect),
+                Chore::Attend(device) => _ = Self::owning(device).map(|shell| shell.visit(|_| ())),
                 Chore::Deliver => {
-                    while let Some(effect) = self.with_state(ia, State::next_delivery).flatten() {
+                    while let Some(effect) = self.visit_state(ia, State::next_delivery).flatten() {
                         Self::deliver(effect);
                     }
                 }
@@ -262,10 +306,10 @@ impl<T: Adapter> Shell<T> {
     pub fn deliver(effect: Effect) {
         match effect {
             Effect::Forward { evd, event } => {
-                Self::owning(evd).and_then(|shell| shell.with(|state| state.device.evd_forward(evd, event)))
+                Self::owning(evd).and_then(|shell| shell.visit(|state| state.device.evd_forward(evd, event)))
             }
             Effect::Return(evd) => {
-                Self::owning(evd).and_then(|shell| shell.with(|state| state.device.evd_return(evd)))
+                Self::owning(evd).and_then(|shell| shell.visit(|state| state.device.evd_return(evd)))
             }
             _ => None,
         };
@@ -274,23 +318,64 @@ impl<T: Adapter> Shell<T> {
 
 pub type Chores = SmallVec<[Chore; 2]>;
 
+impl<T: Adapter> Stopped<T> {
+    /// Invalidates the handle of the IA, whose default device this is.
+    pub fn retire_ia(&mut self) -> Arc<Family<T>> {
+        let state = self.state.as_ref().expect("the device has not been dropped");
+        state.issuer.retire(self.ia);
+        state.family.clone()
+    }
+
+    pub fn drop_device(&mut self) {
+        self.state = None;
+    }
+
+    /// Tells waiters and agents, and ends the background thread.
+    pub fn finish(self) {
+        self.shell.do_chores(self.ia, self.chores);
+        // An agent that the background thread has called may be the one who closes.
+        // SAFETY: `pthread_self` has no precondition.
+        let me = unsafe { libc::pthread_self() };
+        let other =
+            |thread: &JoinHandle<()>| std::os::unix::thread::JoinHandleExt::as_pthread_t(thread) != me;
+        if let Some(thread) = self.background.filter(other) {
+            // A panic there has been reported already.
+            let _ = thread.join();
+        }
+        let address = std::ptr::from_ref(self.shell).addr();
+        SHELLS.lock().open.retain(|&open| open != address);
+        // That waiter would be a second thread in the next device's promised lock.
+        if !(self.had_waiter && self.shell.state.is_promised()) {
+            self.shell.recycle();
+        }
+    }
+}
+
 impl<T: Adapter> State<T> {
-    fn take_chores(&mut self) -> Chores {
-        let mut chores = Chores::new();
+    /// Core's device, if it is the one with this handle.
+    #[inline(always)]
+    pub fn named(&mut self, device: Handle) -> Result<&mut Device<T>> {
+        if self.handle == device { Ok(&mut self.device) } else { Err(Kind::Device.invalid()) }
+    }
+
+    /// Also returns the keys that have been revoked.
+    fn take_chores(&mut self) -> (Chores, SmallVec<[u32; 2]>) {
+        let (mut chores, mut revoked) = (Chores::new(), SmallVec::new());
         while let Some(effect) = self.device.next_effect() {
             match effect {
                 Effect::Wake(object) => self.sleepers.wake(object, &self.bells, &mut chores),
                 Effect::Rearm => self.sleepers.rearm(&self.bells, &mut chores),
                 Effect::Call { agent, evd } => chores.push(Chore::Call(agent, evd)),
                 // The caller may free that EVD next, so this cannot be left to another thread.
-                Effect::Return(_) => chores.push(Chore::Return(effect)),
+                Effect::Return(_) => chores.push(Chore::Pass(effect)),
                 Effect::Forward { .. } => self.outbox.push_back(effect),
+                Effect::Revoked(key) => revoked.push(key),
             }
         }
         if !self.outbox.is_empty() && !std::mem::replace(&mut self.delivering, true) {
             chores.push(Chore::Deliver);
         }
-        chores
+        (chores, revoked)
     }
 
     fn next_delivery(&mut self) -> Option<Effect> {

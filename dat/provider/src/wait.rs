@@ -2,7 +2,7 @@
 //!
 //! A waiter first spins, then briefly *watches* the transport itself, which saves a hop through the background
 //! thread. After that it leaves the watching to that thread and sleeps on a futex, so that a thread that waits for
-//! hours is not woken by the traffic of the others.
+//! hours is not woken by the traffic of the others. On a manual device, one waiter watches for as long as it waits.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::thread::futex;
 
 use crate::Adapter;
-use crate::progress::{Bell, Bells};
+use crate::progress::{Bell, Bells, Progress};
 use crate::shell::{Chore, Chores, Shell, State};
 
 /// Long enough for a sleeping peer to wake and answer.
@@ -26,7 +26,7 @@ const WATCH: Duration = Duration::from_millis(2);
 /// A futex wait with no timeout would be restarted after a signal (EVD-11).
 const LONGEST_SLEEP: Duration = Duration::from_secs(86400);
 
-/// Who sleeps on an IA.
+/// Who sleeps on a device.
 #[derive(Default)]
 pub struct Sleepers {
     /// The object of the waiter that watches the transport.
@@ -34,7 +34,9 @@ pub struct Sleepers {
     /// The object of each waiter on a futex, and whether it would like to watch.
     others: Vec<(Handle, bool)>,
     background_watching: bool,
+    background_resting: bool,
     handed_over: bool,
+    wakes: u64,
     backoff: u32,
     spins_to_skip: u32,
 }
@@ -48,13 +50,23 @@ impl Sleepers {
         self.background_watching = true;
     }
 
+    pub fn background_rests(&mut self) {
+        self.background_resting = true;
+    }
+
+    /// How often a wait has been released.
+    pub fn wakes(&self) -> u64 {
+        self.wakes
+    }
+
     /// Returns whether a waiter has asked the background thread to watch.
     pub fn background_woke(&mut self) -> bool {
-        self.background_watching = false;
+        (self.background_watching, self.background_resting) = (false, false);
         std::mem::take(&mut self.handed_over)
     }
 
-    pub fn wake(&self, object: Handle, bells: &Arc<Bells>, chores: &mut Chores) {
+    pub fn wake(&mut self, object: Handle, bells: &Arc<Bells>, chores: &mut Chores) {
+        self.wakes += 1;
         if self.watcher == Some(object) {
             chores.push(Chore::Ring(bells.clone(), Bell::Waiter));
         }
@@ -68,6 +80,18 @@ impl Sleepers {
         if self.watcher.is_some() {
             chores.push(Chore::Ring(bells.clone(), Bell::Waiter));
         } else if std::mem::take(&mut self.background_watching) {
+            chores.push(Chore::Ring(bells.clone(), Bell::Background));
+        }
+    }
+
+    /// A wait is over: if nobody watches the transport now, wakes those who would.
+    fn find_heir(&mut self, bells: &Arc<Bells>, chores: &mut Chores) {
+        if self.watcher.is_some() {
+            return;
+        }
+        chores
+            .extend(self.others.iter().find(|(_, eager)| *eager).map(|(object, _)| Chore::WakeAll(*object)));
+        if std::mem::take(&mut self.background_resting) {
             chores.push(Chore::Ring(bells.clone(), Bell::Background));
         }
     }
@@ -92,7 +116,7 @@ enum Step<R> {
 }
 
 /// One wait. `check` ends it if it is over, and must end it if given a reason to stop.
-struct Wait<'a, T, C> {
+struct Wait<'a, T: 'static, C> {
     shell: &'a Shell<T>,
     ia: Handle,
     object: Handle,
@@ -147,17 +171,18 @@ impl<T: Adapter, R, C: FnMut(&mut Device<T>, Option<Error>) -> Option<R>> Wait<'
             let mut chores = Chores::new();
             step = shell.with_state(self.ia, |state| {
                 let now = Instant::now();
-                let watched = self.get_up(state, &step, now);
+                self.get_up(state, &step, now);
                 let expired =
                     deadline.is_some_and(|deadline| now >= deadline).then_some(Error::TimeoutExpired);
                 let stop = if interrupted { Some(Error::Interrupted) } else { expired };
                 let moved = state.device.poll();
                 if let Some(result) = (self.check)(&mut state.device, stop) {
-                    let heir = state.sleepers.others.iter().find(|(_, eager)| watched && *eager);
-                    chores.extend(heir.map(|(object, _)| Chore::WakeAll(*object)));
+                    state.sleepers.find_heir(&state.bells, &mut chores);
                     return Step::Done(result);
                 }
                 let limit = |until: Instant| deadline.map_or(until, |deadline| deadline.min(until));
+                let watch_until =
+                    if state.progress == Progress::Automatic { watch_until } else { now + LONGEST_SLEEP };
                 match now < watch_until {
                     true if moved => Step::Again,
                     true => self.watch(state, limit(watch_until), &mut chores),
@@ -178,14 +203,13 @@ impl<T: Adapter, R, C: FnMut(&mut Device<T>, Option<Error>) -> Option<R>> Wait<'
         }
     }
 
-    /// Takes the waiter off the books after a sleep, and says whether it was watching.
-    fn get_up(&self, state: &mut State<T>, step: &Step<R>, now: Instant) -> bool {
+    /// Takes the waiter off the books after a sleep.
+    fn get_up(&self, state: &mut State<T>, step: &Step<R>, now: Instant) {
         let sleepers = &mut state.sleepers;
         match *step {
-            Step::Watch(..) => {
+            Step::Watch(ref bells, _) if Arc::ptr_eq(bells, &state.bells) => {
                 sleepers.watcher = None;
                 state.device.service(now);
-                return true;
             }
             Step::Sleep { eager, .. } => {
                 let place = sleepers.others.iter().position(|other| *other == (self.object, eager));
@@ -193,7 +217,6 @@ impl<T: Adapter, R, C: FnMut(&mut Device<T>, Option<Error>) -> Option<R>> Wait<'
             }
             _ => {}
         }
-        false
     }
 
     fn watch(&self, state: &mut State<T>, until: Instant, chores: &mut Chores) -> Step<R> {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,12 +15,14 @@ use crate::datagram::{self, Datagrams, Lookups};
 use crate::dial::Dial;
 use crate::iwarp::Iwarp;
 use crate::keys::{ENTRIES, Owner};
-use crate::link::{Chore, Common, Conn, Cx, Link, MAX_PRIVATE_DATA, MAX_SEGMENTS, Setup, refusal};
+use crate::link::{
+    Chore, Common, Conn, Cx, Link, MAX_PRIVATE_DATA, MAX_SEGMENTS, Setup, refusal, request_id,
+};
 use crate::reactor::{Part, Reactor};
 use crate::registrar::Keys;
 use crate::shm::Shm;
 
-/// The soft adapter.
+/// One device of the soft adapter.
 pub struct Soft {
     pub(crate) shm: Option<Shm>,
     pub(crate) tcp: Option<Iwarp>,
@@ -28,7 +31,6 @@ pub struct Soft {
     pub(crate) routes: Routes,
     pub(crate) dials: HashMap<Qp, Dial>,
     pub(crate) redials: VecDeque<(Instant, Qp)>,
-    last_connection: u64,
 }
 
 type Route = (Part, Conn);
@@ -102,12 +104,24 @@ impl Adapter for Soft {
     fn open(parameters: &str) -> std::result::Result<Opened<Self>, OpenError> {
         let config = Config::new(parameters)?;
         let capabilities = capabilities(&config);
-        let transport = Self::new(config).map_err(|error| match error.kind() {
-            io::ErrorKind::AddrNotAvailable => OpenError::Unavailable(error.to_string()),
-            _ => OpenError::Resources(rudapl_provider::explain(&error)),
-        })?;
+        let transport = Keys::new().and_then(|keys| Self::new(config, Arc::new(keys))).map_err(open_error)?;
         let (registrar, descriptor) = (transport.common.keys.clone(), transport.common.reactor.descriptor());
         Ok(Opened { transport, registrar, capabilities, descriptor })
+    }
+
+    /// Core has the only completion queues.
+    fn add_device(&self, _completions: u32) -> std::result::Result<(Self, RawFd), OpenError> {
+        let transport =
+            Self::new(self.common.config.clone(), self.common.keys.clone()).map_err(open_error)?;
+        let descriptor = transport.common.reactor.descriptor();
+        Ok((transport, descriptor))
+    }
+}
+
+fn open_error(error: io::Error) -> OpenError {
+    match error.kind() {
+        io::ErrorKind::AddrNotAvailable => OpenError::Unavailable(error.to_string()),
+        _ => OpenError::Resources(rudapl_provider::explain(&error)),
     }
 }
 
@@ -157,8 +171,8 @@ fn capabilities(config: &Config) -> Capabilities {
 type Outcome<T = ()> = std::result::Result<T, Refusal>;
 
 impl Soft {
-    fn new(config: Config) -> io::Result<Self> {
-        let (keys, reactor) = (Arc::new(Keys::new()?), Reactor::new()?);
+    fn new(config: Config, keys: Arc<Keys>) -> io::Result<Self> {
+        let reactor = Reactor::new()?;
         let common = Common {
             config,
             keys,
@@ -175,13 +189,11 @@ impl Soft {
             routes: Routes::default(),
             dials: HashMap::new(),
             redials: VecDeque::new(),
-            last_connection: 0,
         })
     }
 
-    fn setup(&mut self, qp: Qp, spec: &QueueSpec) -> Setup {
-        self.last_connection += 1;
-        let owner = Owner { zone: spec.zone.0, connection: self.last_connection };
+    fn setup(&self, qp: Qp, spec: &QueueSpec) -> Setup {
+        let owner = Owner { zone: spec.zone.0, connection: rudapl_provider::unique_number() };
         Setup { qp, owner, max_reads_out: spec.max_reads_out, max_requests: spec.max_requests }
     }
 
@@ -203,7 +215,10 @@ impl Soft {
     fn do_chores(&mut self, host: &mut Host) {
         while let Some(chore) = self.common.chores.pop() {
             match chore {
-                Chore::Revoke(key) => _ = on_links!(self, host, |link, cx| link.revoked(cx, key)),
+                Chore::Revoke(key) => {
+                    on_links!(self, host, |link, cx| link.revoked(cx, key));
+                    host.key_revoked(key);
+                }
                 Chore::Redial(qp) => self.redial(host, qp),
                 Chore::Answered(qp) => self.forget_dial(qp),
                 Chore::EndLookup(qp) => {
@@ -288,6 +303,27 @@ impl Transport for Soft {
         on_link!(self, host, part, |link, cx| link.reject(cx, request, data));
     }
 
+    fn move_request(&mut self, id: RequestId, to: &mut Self) -> Outcome<RequestId> {
+        let ((part, request), commons) = (split(id), (&self.common, &to.common));
+        let moved = match part {
+            Part::Shm => self
+                .shm
+                .as_mut()
+                .zip(to.shm.as_mut())
+                .map(|(from, to)| from.move_request(request, to, commons)),
+            _ => self
+                .tcp
+                .as_mut()
+                .zip(to.tcp.as_mut())
+                .map(|(from, to)| from.move_request(request, to, commons)),
+        };
+        let moved = moved.ok_or(Refusal::Unsupported)?;
+        let moved =
+            request_id(part, moved.map_err(|error| refusal("move a request to another device", &error))?);
+        self.common.lookups.move_request(id, &mut to.common.lookups, moved);
+        Ok(moved)
+    }
+
     fn close(&mut self, host: &mut Host, qp: Qp, how: Close) {
         if let Some((Part::Datagram, _)) = self.routes.get(qp) {
             self.datagrams.take_if(|datagrams| datagrams.close(&self.common, qp));
@@ -325,7 +361,7 @@ impl Transport for Soft {
     }
 
     fn revoked(&mut self, host: &mut Host, key: u32) {
-        self.common.chores.push(Chore::Revoke(key));
+        on_links!(self, host, |link, cx| link.revoked(cx, key));
         self.settle(host);
     }
 
@@ -401,17 +437,13 @@ impl Transport for Soft {
     fn arm(&mut self, host: &mut Host) -> Armed {
         let links = on_links!(self, host, |link, cx| link.arm(cx));
         self.settle(host);
-        let own = self
-            .redials
-            .front()
-            .map(|(at, _)| *at)
-            .into_iter()
-            .chain(self.common.stalls.values().copied())
-            .min();
-        links.into_iter().flatten().fold(Armed::Until(own), |armed, link| match (armed, link) {
-            (Armed::Until(one), Armed::Until(other)) => Armed::Until(one.into_iter().chain(other).min()),
-            _ => Armed::Busy,
-        })
+        if links.contains(&Some(false)) { Armed::Busy } else { Armed::Until(self.deadline()) }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let links = [self.shm.as_ref().and_then(Link::deadline), self.tcp.as_ref().and_then(Link::deadline)];
+        let redial = self.redials.front().map(|(at, _)| *at);
+        links.into_iter().flatten().chain(redial).chain(self.common.stalls.values().copied()).min()
     }
 
     fn shutdown(&mut self, host: &mut Host) {

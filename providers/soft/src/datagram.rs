@@ -72,7 +72,6 @@ pub struct Lookups {
     outgoing: HashMap<Qp, (LookupId, SocketAddr)>,
     incoming: HashMap<RequestId, (Route, u32)>,
     routes: HashMap<u64, Route>,
-    last_route: u64,
 }
 
 impl Lookups {
@@ -119,15 +118,20 @@ impl Lookups {
         self.incoming.remove(&id);
     }
 
+    /// The request has gone to another device, where it is called `moved`.
+    pub fn move_request(&mut self, id: RequestId, to: &mut Self, moved: RequestId) {
+        to.incoming.extend(self.incoming.remove(&id).map(|requester| (moved, requester)));
+    }
+
     /// The requester of a lookup that is being accepted.
     pub fn requester(&mut self, id: RequestId) -> Option<Destination> {
         self.incoming.remove(&id).map(|(route, qpn)| self.route(route, qpn))
     }
 
     fn route(&mut self, route: Route, qpn: u32) -> Destination {
-        self.last_route += 1;
-        self.routes.insert(self.last_route, route);
-        Destination { route: self.last_route, qpn }
+        let number = rudapl_provider::unique_number();
+        self.routes.insert(number, route);
+        Destination { route: number, qpn }
     }
 
     pub fn free_route(&mut self, route: u64) {

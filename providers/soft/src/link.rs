@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rudapl_core::{Bind, Claim, Close, Ending, Fault, Host, Incoming, ListenerId, Qp, Refusal};
+use rudapl_core::{Bind, Claim, Close, Ending, Fault, Host, Incoming, ListenerId, Qp, Refusal, RequestId};
 
 use crate::config::Config;
 use crate::datagram::{self, Lookups};
@@ -60,6 +60,9 @@ pub trait Link {
     /// After an error the request is still unanswered.
     fn accept(&mut self, cx: &mut Cx<'_>, request: Conn, setup: Setup, data: &[u8]) -> io::Result<Conn>;
     fn reject(&mut self, cx: &mut Cx<'_>, request: Conn, data: Option<&[u8]>);
+    /// `commons` are this device's and the other's. After an error the request is still here.
+    fn move_request(&mut self, request: Conn, to: &mut Self, commons: (&Common, &Common))
+    -> io::Result<Conn>;
     fn close(&mut self, cx: &mut Cx<'_>, conn: Conn, how: Close);
 
     fn posted(&mut self, cx: &mut Cx<'_>, conn: Conn);
@@ -74,11 +77,13 @@ pub trait Link {
     fn ready(&mut self, cx: &mut Cx<'_>, token: u64);
     /// Runs timers, at every service. Says whether it did anything.
     fn tick(&mut self, cx: &mut Cx<'_>, now: Instant) -> bool;
-    fn arm(&mut self, cx: &mut Cx<'_>) -> rudapl_core::Armed;
+    /// Says whether the device may sleep.
+    fn arm(&mut self, cx: &mut Cx<'_>) -> bool;
+    fn deadline(&self) -> Option<Instant>;
     fn shutdown(&mut self, _cx: &mut Cx<'_>) {}
 }
 
-/// What the links of an adapter share.
+/// What the links of a device share.
 pub struct Common {
     pub config: Config,
     pub keys: Arc<Keys>,
@@ -114,7 +119,7 @@ impl Cx<'_> {
         remote: SocketAddr,
         data: &[u8],
     ) {
-        let id = (part as u64) << 32 | u64::from(request);
+        let id = request_id(part, request);
         let inner = self.common.lookups.note_request(id, remote, data);
         self.host.requested(Incoming {
             id,
@@ -194,6 +199,11 @@ impl Cx<'_> {
         self.common.chores.push(Chore::Revoke(key));
         Ok(())
     }
+}
+
+/// Core's name for a link's request.
+pub fn request_id(part: Part, request: Conn) -> RequestId {
+    (part as u64) << 32 | u64::from(request)
 }
 
 /// Logs an error of the system, and says what it means to core.

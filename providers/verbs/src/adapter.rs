@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use crate::capabilities::{self, count};
 use crate::cq_set::CqSet;
 use crate::datagram::Routes;
 use crate::endpoint::Endpoint;
+use crate::inbox::Inbox;
 use crate::link::{Link, LinkKey, Role};
 use crate::number_map::NumberMap;
 use crate::port::{self, Port, failure};
@@ -21,13 +23,13 @@ use crate::settings::Settings;
 use crate::shortage::refuse;
 use crate::slots::Slots;
 use crate::srq::SharedQueue;
-use crate::sys::{CmChannel, Poller};
+use crate::sys::{CmChannel, CqChannel, Poller};
 use crate::work_id::WorkId;
 
 /// How long an unsolicited message may lie unseen where that could hold up others.
 const UNSOLICITED_TIME: Duration = Duration::from_millis(10);
 
-/// One open IA.
+/// One device of an open IA.
 pub struct Verbs {
     pub(crate) endpoints: Slots<Endpoint>,
     /// By their queue pairs' numbers, which is all that SRQ completions and asynchronous events have.
@@ -40,8 +42,9 @@ pub struct Verbs {
     pub(crate) listeners: Slots<Vec<LinkKey>>,
     pub(crate) lookups: NumberMap<LinkKey>,
     pub(crate) timers: BTreeSet<(Instant, Timer)>,
-    /// Watches the completion channel, the device's events and `channel`, in that order.
-    pub(crate) poller: Poller<3>,
+    /// Watches the completion channel, the context's events, `channel` and `inbox`, in that order.
+    pub(crate) poller: Poller<4>,
+    pub(crate) inbox: Inbox,
     pub(crate) channel: Arc<CmChannel>,
     pub(crate) port: Port,
     pub(crate) settings: Settings,
@@ -67,34 +70,64 @@ impl Adapter for Verbs {
 
     fn open(parameters: &str) -> std::result::Result<Opened<Self>, OpenError> {
         let (port, channel, anchor) = port::open(parameters)?;
-        let (context, capabilities) = (&port.context, capabilities::describe(&port));
-        let cqs = CqSet::new(context, count(port.device.max_cqe));
-        let poller = Poller::new([context.completion_fd(), context.async_fd(), channel.fd()]);
+        let capabilities = capabilities::describe(&port);
+        let memory = Arc::new(Memory::new(&port.context, &capabilities));
+        let inbox = Inbox::new(&port.context).map_err(|error| failure("watch the device's events", error))?;
         log::info!("opened port {} of {} at {}", port.number, port.device_name, port.address);
-        let mut transport = Self {
-            endpoints: Slots::new(),
-            by_number: NumberMap::default(),
-            cqs: cqs.map_err(|error| failure("make a completion queue", error))?,
-            srqs: Slots::new(),
-            routes: Routes::default(),
-            memory: Arc::new(Memory::new(context, &capabilities)),
-            links: Slab::new(),
-            listeners: Slots::new(),
-            lookups: NumberMap::default(),
-            timers: BTreeSet::new(),
-            poller: poller.map_err(|error| failure("watch the device's events", error))?,
-            channel,
-            port,
-            settings: Settings::from_environment(),
-            sends_last_wqe: None,
-            failed: false,
-        };
+        let mut transport = Self::new(port, memory, Settings::from_environment(), channel, inbox, 0)?;
         transport.add_link(anchor, Role::Anchor, None);
         Ok(Opened {
             registrar: transport.memory.clone(),
             descriptor: transport.poller.fd(),
             capabilities,
             transport,
+        })
+    }
+
+    fn add_device(&self, completions: u32) -> std::result::Result<(Self, RawFd), OpenError> {
+        if self.failed {
+            return Err(OpenError::Unavailable(format!("{} has failed", self.port.device_name)));
+        }
+        let channel = CmChannel::new().map_err(|error| failure("open an rdma_cm channel", error))?;
+        let inbox = self.inbox.another().map_err(|error| failure("watch the device's events", error))?;
+        let transport =
+            Self::new(self.port.clone(), self.memory.clone(), self.settings, channel, inbox, completions)?;
+        let descriptor = transport.poller.fd();
+        Ok((transport, descriptor))
+    }
+}
+
+impl Verbs {
+    fn new(
+        port: Port,
+        memory: Arc<Memory>,
+        settings: Settings,
+        channel: Arc<CmChannel>,
+        inbox: Inbox,
+        completions: u32,
+    ) -> std::result::Result<Self, OpenError> {
+        let cqs = CqChannel::new(&port.context, inbox.owner())
+            .and_then(|notifications| CqSet::new(notifications, completions, count(port.device.max_cqe)))
+            .map_err(|error| failure("make a completion queue", error))?;
+        let poller = Poller::new([cqs.channel().fd(), port.context.async_fd(), channel.fd(), inbox.fd()]);
+        Ok(Self {
+            endpoints: Slots::new(),
+            by_number: NumberMap::default(),
+            cqs,
+            srqs: Slots::new(),
+            routes: Routes::default(),
+            memory,
+            links: Slab::new(),
+            listeners: Slots::new(),
+            lookups: NumberMap::default(),
+            timers: BTreeSet::new(),
+            poller: poller.map_err(|error| failure("watch the device's events", error))?,
+            inbox,
+            channel,
+            port,
+            settings,
+            sends_last_wqe: None,
+            failed: false,
         })
     }
 }
@@ -131,6 +164,13 @@ impl Transport for Verbs {
 
     fn reject(&mut self, _: &mut Host, request: RequestId, data: Option<&[u8]>) {
         self.reject_request(request as LinkKey, data);
+    }
+
+    fn move_request(&mut self, request: RequestId, to: &mut Self) -> Outcome<RequestId> {
+        let moved = self.links[request as LinkKey].id.migrate(&to.channel);
+        moved.map_err(|error| refuse("move a request to another device", error))?;
+        let Link { id, role, .. } = self.links.remove(request as LinkKey);
+        Ok(to.add_link(id, role, None) as RequestId)
     }
 
     fn close(&mut self, host: &mut Host, qp: Qp, _: Close) {
@@ -218,7 +258,11 @@ impl Transport for Verbs {
         if self.poll_queues(host) {
             return Armed::Busy;
         }
+        Armed::Until(self.deadline())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
         let look = self.cqs.has_perishables().then(|| Instant::now() + UNSOLICITED_TIME);
-        Armed::Until(self.timers.first().map(|timer| timer.0).into_iter().chain(look).min())
+        self.timers.first().map(|timer| timer.0).into_iter().chain(look).min()
     }
 }

@@ -30,7 +30,7 @@ impl Endpoint {
         }
         let Tables { regions, windows, .. } = &mut *memory.tables();
         self.windows
-            .retain(|window| windows.get(&window.0).is_some_and(|state| state.owner == Some(self.qp)));
+            .retain(|window| windows.get(&window.0).is_some_and(|state| state.owner == Some(self.number)));
         // While the window exists, core keeps the region.
         let window = windows.get_mut(&bind.window.0).ok_or(FAILS)?;
         let region = bind.region.map(|region| &regions[region.token as usize]);
@@ -74,7 +74,7 @@ impl Endpoint {
                     Work::new(id(true), &[]).bind(&window.mw, bind.key, region, range).signalled(true),
                 )?;
                 window.mw.set_key(bind.key);
-                window.owner = Some(self.qp);
+                window.owner = Some(self.number);
                 self.windows.push(bind.window);
                 true
             }

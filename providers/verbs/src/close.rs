@@ -11,7 +11,7 @@ use rudapl_core::{Ending, Host, Qp};
 use crate::adapter::{Timer, Verbs};
 use crate::endpoint::{Endpoint, Kind, Phase, Signs};
 use crate::link::Role;
-use crate::sys::QueuePair;
+use crate::sys::{AsyncEvent, QueuePair};
 
 /// How long after flushing its queues an iWARP device may take to say that the peer has disconnected.
 pub const IWARP_GRACE: Duration = Duration::from_secs(1);
@@ -133,13 +133,16 @@ impl Verbs {
         if let Some(deadline) = signs.deadline {
             self.timers.remove(&(deadline, Timer::Conclude(qp)));
         }
-        windows.into_iter().for_each(|window| self.memory.disown(window, qp));
+        windows.into_iter().for_each(|window| self.memory.disown(window, number));
         match link {
             Some(link) => self.let_go(host, link, pair, phase, signs.peer_left),
             None => drop(pair),
         }
         // The queue pair's number, and `qp`, may be reused at once: none of its completions may outlive this call.
         self.sweep(host);
+        self.inbox.forget(
+            &[AsyncEvent::QpFatal, AsyncEvent::QpViolated, AsyncEvent::LastWqe].map(|event| event(number)),
+        );
         self.cqs.release(&cq, entries);
         solicited_cq.iter().for_each(|cq| self.cqs.release(cq, 0));
         self.routes.forget_sender(qp);

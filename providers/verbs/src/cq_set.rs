@@ -1,4 +1,4 @@
-//! An IA's completion queues, which cannot overrun.
+//! A device's completion queues, which cannot overrun.
 //!
 //! Queue pairs share a few of them, and each reserves an entry for every slot that it has. A new one is three
 //! times the size of all the others together, so there are few to poll. An SRQ has one to itself, and
@@ -9,14 +9,14 @@ use std::sync::Arc;
 
 use rudapl_core::{Qp, SrqId};
 
-use crate::sys::{Context, Cq};
+use crate::sys::{Cq, CqChannel};
 
 /// The size of the first queue. Drivers round up to a power of two, and keep one entry for themselves.
 const FIRST_SIZE: u32 = 1023;
 
 /// See the module.
 pub struct CqSet {
-    context: Arc<Context>,
+    channel: Arc<CqChannel>,
     largest: u32,
     members: Vec<Member>,
 }
@@ -48,11 +48,16 @@ fn next_size(total: u64, needed: u32, largest: u32) -> u32 {
 }
 
 impl CqSet {
-    /// A set with one queue. `largest` is the device's limit.
-    pub fn new(context: &Arc<Context>, largest: u32) -> io::Result<Self> {
-        let mut set = Self { context: context.clone(), largest, members: Vec::new() };
-        set.add(next_size(0, 0, largest), None)?;
+    /// A set with one queue, for at least `first` entries. `largest` is the device's limit.
+    pub fn new(channel: Arc<CqChannel>, first: u32, largest: u32) -> io::Result<Self> {
+        let mut set = Self { channel, largest, members: Vec::new() };
+        set.add(next_size(0, first, largest), None)?;
         Ok(set)
+    }
+
+    /// Where the queues notify.
+    pub fn channel(&self) -> &CqChannel {
+        &self.channel
     }
 
     /// The queue at `place`, for polling them all.
@@ -124,7 +129,7 @@ impl CqSet {
     }
 
     fn add(&mut self, size: u32, owner: Option<Owner>) -> io::Result<Arc<Cq>> {
-        let cq = Arc::new(Cq::new(&self.context, size)?);
+        let cq = Arc::new(Cq::new(&self.channel, size)?);
         let (size, owner) = owner.map_or((size, Owner::default()), |owner| (0, owner));
         // A thread may be asleep already.
         cq.request_notification(owner.solicited.is_some())?;

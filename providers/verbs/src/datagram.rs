@@ -27,7 +27,6 @@ pub const QKEY: u32 = 0x0123_4567;
 #[derive(Default)]
 pub struct Routes {
     table: NumberMap<Route>,
-    last: u64,
     /// Freed, but a datagram that is still queued may need them.
     retired: Vec<u64>,
     /// The datagram endpoints.
@@ -43,9 +42,9 @@ struct Route {
 impl Routes {
     fn add(&mut self, path: ibv_ah_attr, pd: &Arc<Pd>, qpn: u32) -> Result<Destination, Refusal> {
         let handle = Ah::new(pd, path).map_err(|error| refuse("make an address handle", error))?;
-        self.last += 1;
-        self.table.insert(self.last, Route { path, handles: vec![handle] });
-        Ok(Destination { route: self.last, qpn })
+        let route = rudapl_provider::unique_number();
+        self.table.insert(route, Route { path, handles: vec![handle] });
+        Ok(Destination { route, qpn })
     }
 
     /// The address handle for a queue pair of `pd`.

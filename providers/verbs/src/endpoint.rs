@@ -184,6 +184,7 @@ impl Verbs {
         let shared = shared.as_deref();
         let mut shape = QpShape {
             kind: if kind == Kind::Datagram { ibv_qp_type::IBV_QPT_UD } else { ibv_qp_type::IBV_QPT_RC },
+            owner: self.inbox.owner(),
             pd: &self.memory.pd(spec.zone),
             send_cq: cq,
             recv_cq: solicited_cq.or(shared.map(|shared| &shared.cq)).unwrap_or(cq),

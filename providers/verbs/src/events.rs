@@ -16,6 +16,7 @@ use crate::sys::{AsyncEvent, CmEvent};
 const COMPLETIONS: usize = 0;
 const DEVICE: usize = 1;
 const CM: usize = 2;
+const INBOX: usize = 3;
 
 /// How many of rdma_cm's events one call handles. The rest keep the descriptor readable.
 const CM_BATCH: usize = 32;
@@ -28,7 +29,7 @@ impl Verbs {
             self.read_notifications(host);
             self.poll_queues(host);
         }
-        if ready[DEVICE] {
+        if ready[DEVICE] || ready[INBOX] {
             self.read_async_events(host);
         }
         if ready[CM] {
@@ -50,7 +51,7 @@ impl Verbs {
     }
 
     pub(crate) fn read_notifications(&mut self, host: &mut Host) {
-        while let Some(cq) = self.read(host, COMPLETIONS, self.port.context.next_notified_cq()) {
+        while let Some(cq) = self.read(host, COMPLETIONS, self.cqs.channel().next_notified_cq()) {
             if let Some(qp) = self.cqs.notified(cq) {
                 self.sweep(host);
                 host.solicited(qp);
@@ -80,12 +81,13 @@ impl Verbs {
     pub(crate) fn fail(&mut self, host: &mut Host, how: &str) {
         if !std::mem::replace(&mut self.failed, true) {
             log::error!("{} {how}", self.port.device_name);
+            self.inbox.announce_failure();
             host.adapter_failed();
         }
     }
 
     pub(crate) fn read_async_events(&mut self, host: &mut Host) {
-        while let Some(event) = self.read(host, DEVICE, self.port.context.next_async_event()) {
+        while let Some(event) = self.read(host, DEVICE, self.inbox.next_event()) {
             match event {
                 AsyncEvent::QpFatal(number)
                 | AsyncEvent::QpViolated(number)

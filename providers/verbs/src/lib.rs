@@ -13,6 +13,7 @@ mod datagram;
 mod endpoint;
 mod events;
 mod handshake;
+mod inbox;
 mod link;
 mod number_map;
 mod port;

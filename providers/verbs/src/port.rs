@@ -11,6 +11,7 @@ use crate::shortage;
 use crate::sys::{self, CmChannel, CmId, Context};
 
 /// The port that an IA works on.
+#[derive(Clone)]
 pub struct Port {
     pub context: Arc<Context>,
     pub device_name: String,

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rdma_sys::{ibv_access_flags as Flags, ibv_mw_type};
-use rudapl_core::{Access, Capabilities, Qp, Range, Refusal, Registrar, Registration, Scope, Window, Zone};
+use rudapl_core::{Access, Capabilities, Range, Refusal, Registrar, Registration, Scope, Window, Zone};
 use slab::Slab;
 
 use crate::number_map::NumberMap;
@@ -43,8 +43,8 @@ pub struct WindowState {
     pub placeholder: Option<Arc<Mr>>,
     /// The key that [`Registrar::next_key`] gave last.
     issued: u32,
-    /// Of type 2: the connection that it is bound to, or being bound to.
-    pub owner: Option<Qp>,
+    /// Of type 2: the number of the queue pair that it is bound to, or being bound to.
+    pub owner: Option<u32>,
     /// The device has not yet finished a bind of it.
     pub busy: bool,
 }
@@ -103,8 +103,8 @@ impl Memory {
     ///
     /// Only that connection could invalidate it, and a bound window keeps its queue pair from being destroyed,
     /// so a new window takes its place.
-    pub fn disown(&self, window: Window, qp: Qp) {
-        let owned = |state: &&mut WindowState| state.owner == Some(qp);
+    pub fn disown(&self, window: Window, number: u32) {
+        let owned = |state: &&mut WindowState| state.owner == Some(number);
         let Some(pd) = self.tables().windows.get_mut(&window.0).filter(owned).map(|state| state.pd.clone())
         else {
             return;

@@ -8,7 +8,7 @@ use rudapl_core::{Refusal, SrqId, Zone};
 use crate::adapter::Verbs;
 use crate::cq_set::Owner;
 use crate::shortage::refuse;
-use crate::sys::{Cq, Srq};
+use crate::sys::{AsyncEvent, Cq, Srq};
 
 /// An SRQ, with the queue that its buffers complete on.
 pub struct SharedQueue {
@@ -27,7 +27,8 @@ impl Verbs {
         segments: u32,
     ) -> Result<(), Refusal> {
         let cannot = |error| refuse(&format!("make an SRQ for {depth} buffers"), error);
-        let (srq, depth) = Srq::new(&self.memory.pd(zone), id, depth, segments).map_err(cannot)?;
+        let (srq, depth) =
+            Srq::new(&self.memory.pd(zone), self.inbox.owner(), id, depth, segments).map_err(cannot)?;
         let depth = depth.min(self.cqs.largest());
         let cq = self.cqs.dedicate(depth, Owner { srq: Some(id), ..Owner::default() }).map_err(cannot)?;
         self.srqs.insert(id, SharedQueue { srq: Arc::new(srq), cq, depth });
@@ -55,5 +56,6 @@ impl Verbs {
         if let Some(queue) = self.srqs.remove(id) {
             self.cqs.release(&queue.cq, 0);
         }
+        self.inbox.forget(&[AsyncEvent::SrqFailed(id)]);
     }
 }

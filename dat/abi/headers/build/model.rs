@@ -7,7 +7,7 @@ use syn::{Attribute, BareFnArg, Expr, Ident, Token, Type};
 use crate::read;
 
 const CORE: [&str; 8] = ["base", "error", "memory", "ep", "sp", "evd", "event", "ia"];
-const BEYOND_1_2: [&str; 5] = ["provider", "ib", "counters", "collective", "rudapl"];
+const BEYOND_1_2: [&str; 6] = ["provider", "ib", "counters", "collective", "rudapl", "device"];
 
 /// DAT 1.2 has no name that contains one of these.
 const NEW_IN_2_0: [&str; 16] = [

@@ -247,6 +247,117 @@ static __inline__ DAT_RETURN dat_rudapl_post_multi_recv(DAT_HANDLE ep_or_srq,
         alignment);
 }
 
+/* The provider attribute that announces devices. */
+#define DAT_RUDAPL_ATTR_DEVICES "RUDAPL_DEVICES"
+
+/* The operation behind dat_rudapl_device_create. */
+#define DAT_RUDAPL_DEVICE_CREATE_OP (DAT_RUDAPL_OP_BASE + 32)
+
+/* The operation behind dat_rudapl_device_query. */
+#define DAT_RUDAPL_DEVICE_QUERY_OP (DAT_RUDAPL_OP_BASE + 33)
+
+/* The operation behind dat_rudapl_device_free. */
+#define DAT_RUDAPL_DEVICE_FREE_OP (DAT_RUDAPL_OP_BASE + 34)
+
+/* The operation behind dat_rudapl_device_progress. */
+#define DAT_RUDAPL_DEVICE_PROGRESS_OP (DAT_RUDAPL_OP_BASE + 35)
+
+/* The operation behind dat_rudapl_device_of. */
+#define DAT_RUDAPL_DEVICE_OF_OP (DAT_RUDAPL_OP_BASE + 36)
+
+/* The operation behind dat_rudapl_evd_create. */
+#define DAT_RUDAPL_EVD_CREATE_OP (DAT_RUDAPL_OP_BASE + 37)
+
+/* The operation behind dat_rudapl_srq_create. */
+#define DAT_RUDAPL_SRQ_CREATE_OP (DAT_RUDAPL_OP_BASE + 38)
+
+/* The operation behind dat_rudapl_cno_create. */
+#define DAT_RUDAPL_CNO_CREATE_OP (DAT_RUDAPL_OP_BASE + 39)
+
+/* The operation behind dat_rudapl_cno_fd_create. */
+#define DAT_RUDAPL_CNO_FD_CREATE_OP (DAT_RUDAPL_OP_BASE + 40)
+
+/* A device of an IA: queues, a lock and progress of its own. */
+typedef DAT_HANDLE DAT_RUDAPL_DEVICE_HANDLE;
+
+/* How a device makes progress. */
+typedef enum dat_rudapl_device_flags {
+    DAT_RUDAPL_DEVICE_AUTOMATIC_PROGRESS = 0,
+    DAT_RUDAPL_DEVICE_MANUAL_PROGRESS = 1,
+    DAT_RUDAPL_DEVICE_SINGLE_THREAD = 2,
+    DAT_RUDAPL_DEVICE_ASYNC_THREAD = 4
+} DAT_RUDAPL_DEVICE_FLAGS;
+
+/* What a device is asked for, and what it was granted. A depth of 0 asks for the IA's limits and defaults. */
+typedef struct dat_rudapl_device_attr {
+    /* The default and the limit of an EP's max_request_dtos. */
+    DAT_COUNT send_depth;
+    /* The default and the limit of an EP's or an SRQ's max_recv_dtos. */
+    DAT_COUNT recv_depth;
+    /* The default and the limit of an EVD's length. */
+    DAT_COUNT completion_depth;
+    /* DAT_RUDAPL_DEVICE_FLAGS, combined. */
+    DAT_UINT32 flags;
+} DAT_RUDAPL_DEVICE_ATTR;
+
+/*
+ * Adds a device to an IA. With null attributes it has the IA's limits and automatic progress.
+ *
+ * MANUAL_PROGRESS  It has no thread. It advances in dat_rudapl_device_progress and in waits on its objects.
+ * SINGLE_THREAD    With MANUAL_PROGRESS: the program promises that no two calls on the device or its objects
+ *                  overlap, and they take no lock.
+ * ASYNC_THREAD     With MANUAL_PROGRESS: a thread sees to connection events, timeouts and the adapter's errors.
+ */
+static __inline__ DAT_RETURN dat_rudapl_device_create(DAT_IA_HANDLE ia, const DAT_RUDAPL_DEVICE_ATTR *attr,
+    DAT_RUDAPL_DEVICE_HANDLE *device) {
+    return dat_extension_op(ia, DAT_RUDAPL_DEVICE_CREATE_OP, attr, device);
+}
+
+/* Reports the depths and flags that a device was granted. */
+static __inline__ DAT_RETURN dat_rudapl_device_query(DAT_RUDAPL_DEVICE_HANDLE device,
+    DAT_RUDAPL_DEVICE_ATTR *attr) {
+    return dat_extension_op(device, DAT_RUDAPL_DEVICE_QUERY_OP, attr);
+}
+
+/* Frees a device. DAT_INVALID_STATE while it has any object, and for an IA's default device. */
+static __inline__ DAT_RETURN dat_rudapl_device_free(DAT_RUDAPL_DEVICE_HANDLE device) {
+    return dat_extension_op(device, DAT_RUDAPL_DEVICE_FREE_OP);
+}
+
+/* Does a bounded amount of a device's work without waiting, and says whether there was any. `worked` may be null. */
+static __inline__ DAT_RETURN dat_rudapl_device_progress(DAT_RUDAPL_DEVICE_HANDLE device, DAT_BOOLEAN *worked) {
+    return dat_extension_op(device, DAT_RUDAPL_DEVICE_PROGRESS_OP, worked);
+}
+
+/* The device that an object belongs to. For an IA, a PZ, an LMR or an RMR, that is the default device. */
+static __inline__ DAT_RETURN dat_rudapl_device_of(DAT_HANDLE object, DAT_RUDAPL_DEVICE_HANDLE *device) {
+    return dat_extension_op(object, DAT_RUDAPL_DEVICE_OF_OP, device);
+}
+
+/*
+ * dat_evd_create, dat_srq_create, dat_cno_create and dat_cno_fd_create, on a device. EPs and service points
+ * are made with the usual calls, and go to the device of their EVDs.
+ */
+static __inline__ DAT_RETURN dat_rudapl_evd_create(DAT_RUDAPL_DEVICE_HANDLE device, DAT_COUNT qlen,
+    DAT_CNO_HANDLE cno, DAT_EVD_FLAGS flags, DAT_EVD_HANDLE *evd) {
+    return dat_extension_op(device, DAT_RUDAPL_EVD_CREATE_OP, qlen, cno, flags, evd);
+}
+
+static __inline__ DAT_RETURN dat_rudapl_srq_create(DAT_RUDAPL_DEVICE_HANDLE device, DAT_PZ_HANDLE pz,
+    const DAT_SRQ_ATTR *attr, DAT_SRQ_HANDLE *srq) {
+    return dat_extension_op(device, DAT_RUDAPL_SRQ_CREATE_OP, pz, attr, srq);
+}
+
+static __inline__ DAT_RETURN dat_rudapl_cno_create(DAT_RUDAPL_DEVICE_HANDLE device,
+    DAT_OS_WAIT_PROXY_AGENT agent, DAT_CNO_HANDLE *cno) {
+    return dat_extension_op(device, DAT_RUDAPL_CNO_CREATE_OP, &agent, cno);
+}
+
+static __inline__ DAT_RETURN dat_rudapl_cno_fd_create(DAT_RUDAPL_DEVICE_HANDLE device, DAT_FD *fd,
+    DAT_CNO_HANDLE *cno) {
+    return dat_extension_op(device, DAT_RUDAPL_CNO_FD_CREATE_OP, fd, cno);
+}
+
 #ifdef __cplusplus
 }
 #endif

@@ -248,7 +248,8 @@ impl Host {
             let allowed = self.srqs.get(srq)?.pz == links.pz || device.srq_ep_pz_difference;
             require(allowed, Error::InvalidParameter(2))?;
         }
-        let limits = attr.limits(device, links.srq != Handle::NULL, argument)?;
+        let has_srq = links.srq != Handle::NULL;
+        let limits = self.depths.of_ep(attr, has_srq, device, argument)?.limits(device, has_srq, argument)?;
         let shared = self.srqs.get(links.srq).ok().map(|srq| srq.multi.map(|id| self.multis[id].evd));
         if attr.multi_recv || shared.flatten().is_some() {
             // A release is ordered behind its messages only on one EVD, and only if each event can end a wait.
@@ -313,7 +314,7 @@ impl Host {
         let memory = self.memory.clone();
         let mut create = |zone| {
             let given = attr.is_some();
-            let attr = attr.unwrap_or_else(|| EpAttr::defaults(memory.capabilities()));
+            let attr = attr.unwrap_or_else(|| self.default_ep_attr());
             let limits = self.check_links(&links, &attr, None, argument)?;
             // SRQ-2.
             require(given || links.srq == Handle::NULL, Error::InvalidParameter(argument))?;

@@ -111,6 +111,7 @@ fn named(device: &Capabilities) -> Vec<(CString, CString)> {
         (DAT_RUDAPL_ATTR_SRQ_FAIL, has_srq),
         (DAT_RUDAPL_ATTR_SRQ_POST, has_srq),
         (DAT_RUDAPL_ATTR_WATERMARK, true),
+        (DAT_RUDAPL_ATTR_DEVICES, true),
         (DAT_RUDAPL_ATTR_TARGET_COMPLETION, true),
         (DAT_RUDAPL_ATTR_RMA_COUNTERS, true),
         (DAT_RUDAPL_ATTR_MULTI_RECV, device.waits_for_recv()),

@@ -34,19 +34,28 @@ pub fn dat_cno_create<T: Adapter>(
     proxy: DAT_OS_WAIT_PROXY_AGENT,
     cno: Out<DAT_CNO_HANDLE>,
 ) -> Result<()> {
-    create::<T>(ia, cno, 3, |device| device.cno_create(agent(proxy).map_or(Proxy::None, Proxy::Agent)))
+    create::<T>(ia, cno, 3, |device| with_agent(device, proxy))
+}
+
+pub(super) fn with_agent<T: Adapter>(
+    device: &mut Device<T>,
+    proxy: DAT_OS_WAIT_PROXY_AGENT,
+) -> Result<Handle> {
+    device.cno_create(agent(proxy).map_or(Proxy::None, Proxy::Agent))
 }
 
 pub fn dat_cno_fd_create<T: Adapter>(ia: Raw, fd: Out<DAT_FD>, cno: Out<DAT_CNO_HANDLE>) -> Result<()> {
-    create::<T>(ia, cno, 3, |device| {
-        let place = fd.required(2)?;
-        let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|error| {
-            log::error!("cannot make a CNO's descriptor: {}", crate::explain(&error.into()));
-            Error::InsufficientResources(DAT_RESOURCE_DEVICE)
-        })?;
-        place.set(signal.as_raw_fd());
-        device.cno_create(Proxy::Signal(Box::new(EventFd(Fd::new(signal)))))
-    })
+    create::<T>(ia, cno, 3, |device| with_descriptor(device, fd))
+}
+
+pub(super) fn with_descriptor<T: Adapter>(device: &mut Device<T>, fd: Out<DAT_FD>) -> Result<Handle> {
+    let place = fd.required(2)?;
+    let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|error| {
+        log::error!("cannot make a CNO's descriptor: {}", crate::explain(&error.into()));
+        Error::InsufficientResources(DAT_RESOURCE_DEVICE)
+    })?;
+    place.set(signal.as_raw_fd());
+    device.cno_create(Proxy::Signal(Box::new(EventFd(Fd::new(signal)))))
 }
 
 pub fn dat_cno_free<T: Adapter>(cno: Raw) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use super::ia::give_back;
 use super::*;
 use crate::args::all_named;
 use crate::shell::Shell;
@@ -28,27 +27,20 @@ fn read_attr(given: &DAT_EP_ATTR, with_named: bool, argument: u32) -> Result<EpA
     Ok(attr)
 }
 
-/// Runs a call that gives an endpoint of `owner`'s IA a connection EVD, which may be another IA's.
+/// Runs a call that gives an endpoint of the device in `own` a connection EVD, which may be another device's.
 fn with_connect_evd<T: Adapter>(
-    owner: Raw,
-    kind: Kind,
+    own: &Shell<T>,
     evd: Raw,
     call: impl FnOnce(EvdRef) -> Result<()>,
 ) -> Result<()> {
-    let (own, _) = owner.shell::<T>(kind)?;
     let evd = match evd.optional() {
         None => EvdRef::None,
         Some(handle) if Shell::<T>::owning(handle).is_none_or(|shell| std::ptr::eq(shell, own)) => {
             EvdRef::Local(handle)
         }
-        Some(_) => {
-            let lend = |device: &mut Device<T>, evd| {
-                device.evd_lend(evd, DAT_EVD_CONNECTION_FLAG, DAT_INVALID_HANDLE_EVD_CONN)
-            };
-            evd.device(Kind::Evd, lend)?
-        }
+        Some(handle) => Shell::<T>::lend(handle, DAT_EVD_CONNECTION_FLAG, DAT_INVALID_HANDLE_EVD_CONN)?,
     };
-    call(evd).inspect_err(|_| give_back::<T>(evd))
+    call(evd).inspect_err(|_| Shell::<T>::give_back(evd))
 }
 
 fn create_ep<T: Adapter>(
@@ -59,9 +51,12 @@ fn create_ep<T: Adapter>(
     ep: Out<DAT_EP_HANDLE>,
 ) -> Result<()> {
     let argument = if links.srq == Handle::NULL { 6 } else { 7 };
-    with_connect_evd::<T>(ia, Kind::Ia, connect_evd, |connect_evd| {
+    let queue =
+        [links.recv_evd, links.request_evd, links.srq].into_iter().find_map(Handle::get).unwrap_or_default();
+    with_connect_evd(home::<T>(ia, Kind::Ia, queue)?.0, connect_evd, |connect_evd| {
         let attr = attr.optional().map(|attr| read_attr(attr, true, argument)).transpose()?;
-        create::<T>(ia, ep, argument + 1, |device| device.ep_create(EpLinks { connect_evd, ..links }, attr))
+        let links = EpLinks { connect_evd, ..links };
+        create_beside::<T>(ia, queue, ep, argument + 1, |device| device.ep_create(links, attr))
     })
 }
 
@@ -132,7 +127,7 @@ pub fn dat_ep_query<T: Adapter>(ep: Raw, mask: u64, out: Out<DAT_EP_PARAM>) -> R
 }
 
 pub fn dat_ep_modify<T: Adapter>(ep: Raw, mask: u64, param: In<DAT_EP_PARAM>) -> Result<()> {
-    ep.shell::<T>(Kind::Ep)?;
+    let (own, _) = ep.shell::<T>(Kind::Ep)?;
     let param = param.required(3)?;
     let attr = read_attr(&param.ep_attr, EpChange::selects_named(mask), 3)?;
     let links = links(Raw(param.pz_handle), Raw(param.recv_evd_handle), Raw(param.request_evd_handle));
@@ -141,7 +136,7 @@ pub fn dat_ep_modify<T: Adapter>(ep: Raw, mask: u64, param: In<DAT_EP_PARAM>) ->
     } else {
         std::ptr::null_mut()
     };
-    with_connect_evd::<T>(ep, Kind::Ep, Raw(evd), |connect_evd| {
+    with_connect_evd(own, Raw(evd), |connect_evd| {
         let change = EpChange { links: EpLinks { connect_evd, ..links }, attr };
         ep.device::<T, _>(Kind::Ep, |device, ep| device.ep_modify(ep, mask, &change))
     })

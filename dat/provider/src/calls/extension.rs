@@ -8,9 +8,15 @@ pub fn dat_extension_op<T: Adapter>(handle: Raw, op: DAT_EXTENDED_OP, mut rest: 
     let rest = &mut rest;
     match op {
         DAT_RUDAPL_SRQ_EP_QUERY_OP => return srq_ep_query::<T>(handle, rest),
+        DAT_RUDAPL_DEVICE_CREATE_OP..=DAT_RUDAPL_CNO_FD_CREATE_OP => {
+            return device::device_op::<T>(handle, op, rest);
+        }
         DAT_RUDAPL_SRQ_FAIL_OP => return handle.device::<T, _>(Kind::Srq, Device::srq_fail),
         DAT_RUDAPL_WRITE_NOTIFY_OP => return post_notified::<T>(handle, false, rest),
         DAT_RUDAPL_READ_NOTIFY_OP => return post_notified::<T>(handle, true, rest),
+        DAT_RUDAPL_COUNTER_CREATE_OP if handle.shell::<T>(Kind::Device).is_ok() => {
+            return device::create_on::<T>(handle, rest.output(), 2, Device::counter_create);
+        }
         DAT_RUDAPL_COUNTER_CREATE_OP => return rma_counter::create::<T>(handle, rest),
         DAT_RUDAPL_COUNTER_BIND_OP => return rma_counter::bind::<T>(handle, rest),
         DAT_RUDAPL_COUNTER_READ_OP => return rma_counter::read::<T>(handle, rest),
@@ -126,6 +132,9 @@ fn send_datagram<T: Adapter>(ep: Raw, rest: &mut VaList) -> Result<()> {
 fn counters<T: Adapter>(object: Raw, counter: i32, reset: bool) -> Result<Vec<u64>> {
     let gone = Error::InvalidHandle(DAT_INVALID_HANDLE1);
     let (shell, object) = Shell::<T>::of(object.slot()?.0).ok_or(gone)?;
+    if crate::handles::kind_of(object) == Kind::Ia as u32 {
+        shell.gather_counts();
+    }
     shell.with(|state| state.device.counters(object, counter, reset)).unwrap_or(Err(gone))
 }
 

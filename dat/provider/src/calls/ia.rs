@@ -30,26 +30,16 @@ pub fn dat_ia_open<T: Adapter>(
         .and_then(Slot::registration)
         .is_some_and(|its| its.parameters == line.parameters)
     {
-        let lend = |device: &mut Device<T>, evd| {
-            device.evd_lend(evd, DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC)
-        };
-        given.device(Kind::Evd, lend).map_err(|_| bad)?
+        Shell::<T>::lend(given.handle(), DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC)?
     } else {
         return Err(bad);
     };
-    out.set(to_c(Shell::<T>::open(line, AsyncEvd::Use(evd)).inspect_err(|_| give_back::<T>(evd))?));
+    out.set(to_c(Shell::<T>::open(line, AsyncEvd::Use(evd)).inspect_err(|_| Shell::<T>::give_back(evd))?));
     Ok(())
 }
 
 pub(super) fn registration(name: &In<c_char>) -> Result<&'static Registration> {
     name.string().and_then(Registration::named).ok_or(Error::InvalidParameter(1))
-}
-
-/// Returns another IA's EVD that was borrowed for a call that failed.
-pub(super) fn give_back<T: Adapter>(evd: EvdRef) {
-    if let EvdRef::Foreign(evd) = evd {
-        Shell::<T>::deliver(Effect::Return(evd));
-    }
 }
 
 pub fn dat_ia_close<T: Adapter>(ia: Raw, flags: DAT_CLOSE_FLAGS) -> Result<()> {
@@ -106,6 +96,6 @@ pub fn dat_get_consumer_context<T: Adapter>(handle: Raw, context: Out<DAT_CONTEX
 #[expect(clippy::extra_unused_type_parameters, reason = "every call takes the adapter")]
 pub fn dat_get_handle_type<T: Adapter>(handle: Raw, kind: Out<DAT_HANDLE_TYPE>) -> Result<()> {
     let (_, handle) = handle.slot()?;
-    kind.required(2)?.set(kind_of(handle));
+    kind.required(2)?.set(Kind::public(kind_of(handle)));
     Ok(())
 }

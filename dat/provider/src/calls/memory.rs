@@ -99,18 +99,18 @@ pub fn dat_lmr_query<T: Adapter>(lmr: Raw, mask: u32, out: Out<DAT_LMR_PARAM>) -
 }
 
 /// Frees an LMR or an RMR, and sees to it that its keys are out of use.
-fn revoke<T: Adapter, K: IntoIterator<Item = u32>>(
+fn revoke<T: Adapter, K: AsRef<[u32]>>(
     object: Raw,
     kind: Kind,
     free: impl FnOnce(&Memory, Handle) -> Result<K>,
 ) -> Result<()> {
     let (shell, handle) = object.shell::<T>(kind)?;
-    let (ia, memory) = shell.memory().ok_or(kind.invalid())?;
-    let keys = free(&memory, handle)?;
+    let family = shell.family().ok_or(kind.invalid())?;
+    let keys = free(&family.memory, handle)?;
     // A device has done so already. Its provider must stay off the lock here: a `malloc` hook may be the caller,
     // from inside a verbs call that holds it.
     if !T::OFFLOADED {
-        shell.with_state(ia, |state| keys.into_iter().for_each(|key| state.device.revoked(key)));
+        family.revoke(keys.as_ref());
     }
     Ok(())
 }
@@ -172,11 +172,13 @@ pub fn dat_rmr_bind<T: Adapter>(
     flags: DAT_COMPLETION_FLAGS,
     context: Out<DAT_RMR_CONTEXT>,
 ) -> Result<()> {
-    rmr.device::<T, _>(Kind::Rmr, |device, rmr| {
+    let (shell, rmr) = home::<T>(rmr, Kind::Rmr, ep.handle())?;
+    let posted = shell.with(|state| {
         let dto = Dto { segments: std::slice::from_ref(segment.required(3)?), cookie, flags };
-        context.set(device.rmr_bind(rmr, lmr.handle(), ep.handle(), dto, privileges, va_type)?);
+        context.set(state.device.rmr_bind(rmr, lmr.handle(), ep.handle(), dto, privileges, va_type)?);
         Ok(())
-    })
+    });
+    posted.unwrap_or(Err(Kind::Rmr.invalid()))
 }
 
 pub fn dat_rmr_free<T: Adapter>(rmr: Raw) -> Result<()> {

@@ -5,6 +5,7 @@
 
 mod attributes;
 mod cno;
+mod device;
 mod dto;
 mod ep;
 mod evd;
@@ -28,6 +29,7 @@ use rudapl_core::*;
 pub use sp::*;
 pub use srq::*;
 
+use self::device::{create_beside, home};
 use crate::Adapter;
 use crate::args::{In, Out, Place, Raw};
 use crate::handles::to_c;

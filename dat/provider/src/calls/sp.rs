@@ -1,6 +1,7 @@
 //! Service points and connection requests.
 
 use super::*;
+use crate::shell::Shell;
 
 /// The only COMM there is: reliable streams in the family of the IA's address.
 pub(super) fn comm<T: Adapter>(device: &Device<T>) -> &'static DAT_COMM {
@@ -26,7 +27,9 @@ pub fn dat_psp_create<T: Adapter>(
     flags: u32,
     psp: Out<DAT_PSP_HANDLE>,
 ) -> Result<()> {
-    create::<T>(ia, psp, 5, |device| device.psp_create(Some(qualifier), evd.handle(), flags))
+    create_beside::<T>(ia, evd.handle(), psp, 5, |device| {
+        device.psp_create(Some(qualifier), evd.handle(), flags)
+    })
 }
 
 pub fn dat_psp_create_any<T: Adapter>(
@@ -36,7 +39,7 @@ pub fn dat_psp_create_any<T: Adapter>(
     flags: u32,
     psp: Out<DAT_PSP_HANDLE>,
 ) -> Result<()> {
-    create::<T>(ia, psp, 5, |device| {
+    create_beside::<T>(ia, evd.handle(), psp, 5, |device| {
         let place = qualifier.required(2)?;
         let psp = device.psp_create(None, evd.handle(), flags)?;
         place.set(device.sp_query(Kind::Psp, psp)?.qualifier);
@@ -67,7 +70,9 @@ pub fn dat_rsp_create<T: Adapter>(
     evd: Raw,
     rsp: Out<DAT_RSP_HANDLE>,
 ) -> Result<()> {
-    create::<T>(ia, rsp, 5, |device| device.rsp_create(qualifier, ep.optional(), evd.handle()))
+    create_beside::<T>(ia, evd.handle(), rsp, 5, |device| {
+        device.rsp_create(qualifier, ep.optional(), evd.handle())
+    })
 }
 
 pub fn dat_rsp_query<T: Adapter>(rsp: Raw, mask: u32, out: Out<DAT_RSP_PARAM>) -> Result<()> {
@@ -92,7 +97,7 @@ pub fn dat_csp_create<T: Adapter>(
     evd: Raw,
     csp: Out<DAT_CSP_HANDLE>,
 ) -> Result<()> {
-    create::<T>(ia, csp, 5, |device| {
+    create_beside::<T>(ia, evd.handle(), csp, 5, |device| {
         let (wanted, own) = (wanted.required(2)?, comm(device));
         let is_stream = (wanted.domain, wanted.type_) == (own.domain, own.type_)
             && [0, own.protocol].contains(&wanted.protocol);
@@ -130,7 +135,15 @@ pub fn dat_cr_query<T: Adapter>(cr: Raw, mask: u32, out: Out<DAT_CR_PARAM>) -> R
 }
 
 pub fn dat_cr_accept<T: Adapter>(cr: Raw, ep: Raw, size: DAT_COUNT, data: In<u8>) -> Result<()> {
-    cr.device::<T, _>(Kind::Cr, |device, cr| device.cr_accept(cr, ep.optional(), data.slice(size, 3)?))
+    let (own, handle) = cr.shell::<T>(Kind::Cr)?;
+    let Some(other) = own.sibling_with(ep.handle()) else {
+        return cr.device::<T, _>(Kind::Cr, |device, cr| {
+            device.cr_accept(cr, ep.optional(), data.slice(size, 3)?)
+        });
+    };
+    let data = data.slice(size, 3)?;
+    let accepted = own.with_both(other, |own, other| own.cr_accept_on(other, handle, ep.handle(), data));
+    accepted.unwrap_or(Err(Kind::Ep.invalid()))
 }
 
 pub fn dat_cr_reject<T: Adapter>(cr: Raw, size: DAT_COUNT, data: In<u8>) -> Result<()> {
@@ -138,5 +151,14 @@ pub fn dat_cr_reject<T: Adapter>(cr: Raw, size: DAT_COUNT, data: In<u8>) -> Resu
 }
 
 pub fn dat_cr_handoff<T: Adapter>(cr: Raw, qualifier: DAT_CONN_QUAL) -> Result<()> {
-    cr.device::<T, _>(Kind::Cr, |device, cr| device.cr_handoff(cr, qualifier))
+    let (own, handle) = cr.shell::<T>(Kind::Cr)?;
+    let family = own.family().ok_or(Kind::Cr.invalid())?;
+    let listens = |shell: &&Shell<T>| {
+        !std::ptr::eq(*shell, own) && shell.visit(|state| state.device.listens_on(qualifier)) == Some(true)
+    };
+    let Some(other) = family.members().into_iter().map(|(shell, _)| shell).find(listens) else {
+        return cr.device::<T, _>(Kind::Cr, |device, cr| device.cr_handoff(cr, qualifier));
+    };
+    let passed = own.with_both(other, |own, other| own.cr_handoff_to(other, handle, qualifier));
+    passed.unwrap_or(Err(Error::InvalidParameter(2)))
 }

@@ -175,6 +175,18 @@ impl Iwarp {
         }
     }
 
+    pub(super) fn give_request(&mut self, token: Token, to: &mut Self) -> io::Result<Token> {
+        let Some(Slot::Pending(pending)) = self.slots.get_mut(token) else {
+            return Err(ErrorKind::NotFound.into());
+        };
+        if let Some(socket) = &mut pending.socket {
+            // Unwatched, it is none the worse: an accept looks for the hang-up itself.
+            self.shared.poller.forget(socket);
+            to.shared.poller.watch(socket, to.slots.vacant_key(), EventFlags::RDHUP)?;
+        }
+        Ok(to.slots.insert(self.remove(token)))
+    }
+
     pub(super) fn reject_request(&mut self, token: Token, data: Option<&[u8]>) {
         if matches!(self.slots.get(token), Some(Slot::Pending(_)))
             && let Slot::Pending(Pending { socket: Some(socket), request, .. }) = self.remove(token)

@@ -22,7 +22,7 @@ use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use rudapl_core::{Armed, Close, Ending, ListenerId, Qp};
+use rudapl_core::{Close, Ending, ListenerId, Qp};
 use rustix::event::epoll::EventFlags;
 use slab::Slab;
 
@@ -279,6 +279,10 @@ impl Link for Iwarp {
         self.reject_request(request as Token, data);
     }
 
+    fn move_request(&mut self, request: Conn, to: &mut Self, _: (&Common, &Common)) -> io::Result<Conn> {
+        self.give_request(request as Token, to).map(|token| token as Conn)
+    }
+
     fn close(&mut self, cx: &mut Cx<'_>, conn: Conn, how: Close) {
         self.hang_up(cx, conn as Token, how);
         self.slots.remove(conn as Token);
@@ -337,8 +341,12 @@ impl Link for Iwarp {
         worked
     }
 
-    fn arm(&mut self, _cx: &mut Cx<'_>) -> Armed {
-        if self.shared.unflushed.is_empty() { Armed::Until(self.shared.poller.next()) } else { Armed::Busy }
+    fn arm(&mut self, _cx: &mut Cx<'_>) -> bool {
+        self.shared.unflushed.is_empty()
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.shared.poller.next()
     }
 
     fn shutdown(&mut self, cx: &mut Cx<'_>) {

@@ -91,11 +91,16 @@ impl Shm {
         Ok(port)
     }
 
-    fn add(&mut self, common: &Common, socket: Socket, stage: Stage) -> io::Result<Conn> {
+    /// Watches the socket of the entry that is added next.
+    pub(super) fn watch_next(&self, common: &Common, socket: &Socket) -> io::Result<()> {
         if self.entries.len() >= SLOTS {
             return Err(io::Error::other("there are too many local connections"));
         }
-        common.reactor.add(&socket, Part::Shm, self.entries.vacant_key() as u64)?;
+        common.reactor.add(socket, Part::Shm, self.entries.vacant_key() as u64)
+    }
+
+    fn add(&mut self, common: &Common, socket: Socket, stage: Stage) -> io::Result<Conn> {
+        self.watch_next(common, &socket)?;
         Ok(self.entries.insert(Entry::Pending(socket, stage)) as Conn)
     }
 

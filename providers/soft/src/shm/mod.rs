@@ -24,7 +24,7 @@ use std::sync::Weak;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use rudapl_core::{Armed, Close, Ending, Fault, ListenerId, Request};
+use rudapl_core::{Close, Ending, Fault, ListenerId, Request};
 use rudapl_provider::fork::Fd;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -173,6 +173,18 @@ impl Link for Shm {
         self.remove(cx.common, request);
     }
 
+    fn move_request(
+        &mut self,
+        request: Conn,
+        to: &mut Self,
+        commons: (&Common, &Common),
+    ) -> io::Result<Conn> {
+        let socket = self.entries.get(request as usize).ok_or(io::ErrorKind::NotFound)?.socket();
+        to.watch_next(commons.1, socket)?;
+        commons.0.reactor.remove(socket);
+        Ok(to.entries.insert(self.entries.remove(request as usize)) as Conn)
+    }
+
     fn close(&mut self, cx: &mut Cx<'_>, conn: Conn, how: Close) {
         if let Some(channel) = channel(&mut self.entries, conn) {
             channel.close(cx, how);
@@ -266,14 +278,18 @@ impl Link for Shm {
         worked
     }
 
-    fn arm(&mut self, cx: &mut Cx<'_>) -> Armed {
+    fn arm(&mut self, cx: &mut Cx<'_>) -> bool {
         self.bell.lie_down();
         if self.poll(cx) {
             self.bell.get_up();
-            return Armed::Busy;
+            return false;
         }
+        true
+    }
+
+    fn deadline(&self) -> Option<Instant> {
         let resting = self.resting.iter().map(|(until, _)| *until);
-        Armed::Until(resting.chain(self.retry).chain(self.watched.next()).min())
+        resting.chain(self.retry).chain(self.watched.next()).min()
     }
 
     /// A normal exit is a disconnect, and not a death.

@@ -164,7 +164,7 @@ impl CmId {
     }
 
     fn fields(&self) -> &rdma_cm_id {
-        // SAFETY: the library changes them only within our calls, which are made under the IA's lock.
+        // SAFETY: the library changes them only within our calls, which are made under a device's lock.
         unsafe { self.raw.as_ref() }
     }
 
@@ -172,6 +172,13 @@ impl CmId {
     pub fn set_tag(&mut self, tag: usize) {
         // SAFETY: this field is the owner's.
         unsafe { self.raw.as_mut().context = tag as *mut _ };
+    }
+
+    /// Has its events, also those that wait already, arrive at another channel.
+    pub fn migrate(&mut self, channel: &Arc<CmChannel>) -> io::Result<()> {
+        call!(rdma_migrate_id(self, channel.0.as_ptr()))?;
+        self._channel = channel.clone();
+        Ok(())
     }
 
     pub(super) fn device(&self) -> Option<NonNull<ibv_device>> {

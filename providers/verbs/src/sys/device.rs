@@ -5,6 +5,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
 
 use rdma_sys::*;
 use rudapl_provider::fork;
@@ -38,21 +39,32 @@ pub fn device_names() -> Vec<String> {
     }
 }
 
-/// A device, opened for one IA, with its completion channel.
+/// A device, opened for one IA.
 ///
 /// librdmacm's own context is shared by the whole process, and so are its asynchronous events.
 pub struct Context {
     raw: NonNull<ibv_context>,
-    channel: *mut ibv_comp_channel,
+}
+
+/// Where completion queues notify.
+pub struct CqChannel {
+    raw: NonNull<ibv_comp_channel>,
+    context: Arc<Context>,
+    /// The interrupt that its queues use.
+    vector: c_int,
 }
 
 // SAFETY: libibverbs is thread-safe.
 unsafe impl Send for Context {}
 // SAFETY: as above.
 unsafe impl Sync for Context {}
+// SAFETY: as above.
+unsafe impl Send for CqChannel {}
+// SAFETY: as above.
+unsafe impl Sync for CqChannel {}
 
 /// What a device reports outside its completion queues.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AsyncEvent {
     /// The queue pair with this number has failed through a fault of its own.
     QpFatal(u32),
@@ -83,11 +95,9 @@ impl Context {
                 );
             }
             let raw = created(ibv_open_device(device.as_ptr()))?;
-            let mut context = Self { raw, channel: null_mut() };
+            let context = Self { raw };
             fork::track(raw.as_ref().cmd_fd);
             adopt(context.async_fd());
-            context.channel = created(ibv_create_comp_channel(raw.as_ptr()))?.as_ptr();
-            adopt(context.completion_fd());
             Ok(context)
         }
     }
@@ -96,20 +106,10 @@ impl Context {
         self.raw.as_ptr()
     }
 
-    pub(super) fn channel(&self) -> *mut ibv_comp_channel {
-        self.channel
-    }
-
     /// Readable while [`Context::next_async_event`] has something.
     pub fn async_fd(&self) -> RawFd {
         // SAFETY: the context is open.
         unsafe { self.raw.as_ref().async_fd }
-    }
-
-    /// Readable while [`Context::next_notified_cq`] has something.
-    pub fn completion_fd(&self) -> RawFd {
-        // SAFETY: the channel exists once `open` has got this far.
-        unsafe { (*self.channel).fd }
     }
 
     /// Whether the device speaks iWARP, and not InfiniBand's transport.
@@ -151,19 +151,9 @@ impl Context {
         unsafe { ibv_get_pkey_index(self.raw(), port, pkey) }.try_into().ok()
     }
 
-    /// The [`super::Cq::key`] of a queue that has used up its request for notification.
-    pub fn next_notified_cq(&self) -> io::Result<usize> {
-        let (mut cq, mut tag) = (null_mut(), null_mut());
-        // SAFETY: a queue cannot be destroyed between its event and the acknowledgement.
-        unsafe {
-            check(ibv_get_cq_event(self.channel, &mut cq, &mut tag))?;
-            ibv_ack_cq_events(cq, 1);
-        }
-        Ok(cq as usize)
-    }
-
-    /// The oldest asynchronous event; `WouldBlock` if there is none.
-    pub fn next_async_event(&self) -> io::Result<AsyncEvent> {
+    /// The oldest asynchronous event; `WouldBlock` if there is none. For that of a queue pair or an SRQ, also the
+    /// owner that it was made with.
+    pub fn next_async_event(&self) -> io::Result<(AsyncEvent, Option<u32>)> {
         use ibv_event_type::*;
         let mut event = MaybeUninit::<ibv_async_event>::zeroed();
         let event = event.as_mut_ptr();
@@ -189,9 +179,16 @@ impl Context {
             } else {
                 AsyncEvent::Other
             };
+            let owner = match copy {
+                AsyncEvent::QpFatal(_) | AsyncEvent::QpViolated(_) | AsyncEvent::LastWqe(_) => {
+                    Some((*element.qp).qp_context as u32)
+                }
+                AsyncEvent::SrqFailed(_) => Some(((*element.srq).srq_context as u64 >> 32) as u32),
+                _ => None,
+            };
             ibv_ack_async_event(event);
             log::trace!("asynchronous event {number}: {copy:?}");
-            Ok(copy)
+            Ok((copy, owner))
         }
     }
 }
@@ -200,14 +197,56 @@ impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: whatever was made from the context held it, and so is gone.
         unsafe {
-            if !self.channel.is_null() {
-                fork::untrack(self.completion_fd());
-                destroyed("a completion channel", ibv_destroy_comp_channel(self.channel));
-            }
             fork::untrack(self.async_fd());
             fork::untrack(self.raw.as_ref().cmd_fd);
             destroyed("a device context", ibv_close_device(self.raw()));
         }
+    }
+}
+
+impl CqChannel {
+    /// Opens a channel that never blocks. Those with consecutive numbers use different interrupts, if there are any.
+    pub fn new(context: &Arc<Context>, number: u32) -> io::Result<Arc<Self>> {
+        // SAFETY: the context is open.
+        let (raw, vectors) = unsafe {
+            (created(ibv_create_comp_channel(context.raw()))?, context.raw.as_ref().num_comp_vectors)
+        };
+        let channel =
+            Self { raw, context: context.clone(), vector: (number % vectors.max(1) as u32) as c_int };
+        adopt(channel.fd());
+        Ok(Arc::new(channel))
+    }
+
+    pub(super) fn create_cq(&self, size: u32) -> io::Result<NonNull<ibv_cq>> {
+        // SAFETY: the context and the channel are open.
+        created(unsafe {
+            ibv_create_cq(self.context.raw(), size as c_int, null_mut(), self.raw.as_ptr(), self.vector)
+        })
+    }
+
+    /// Readable while [`CqChannel::next_notified_cq`] has something.
+    pub fn fd(&self) -> RawFd {
+        // SAFETY: the channel is open.
+        unsafe { self.raw.as_ref().fd }
+    }
+
+    /// The [`super::Cq::key`] of a queue that has used up its request for notification.
+    pub fn next_notified_cq(&self) -> io::Result<usize> {
+        let (mut cq, mut tag) = (null_mut(), null_mut());
+        // SAFETY: a queue cannot be destroyed between its event and the acknowledgement.
+        unsafe {
+            check(ibv_get_cq_event(self.raw.as_ptr(), &mut cq, &mut tag))?;
+            ibv_ack_cq_events(cq, 1);
+        }
+        Ok(cq as usize)
+    }
+}
+
+impl Drop for CqChannel {
+    fn drop(&mut self) {
+        fork::untrack(self.fd());
+        // SAFETY: its queues held it, and so are gone.
+        destroyed("a completion channel", unsafe { ibv_destroy_comp_channel(self.raw.as_ptr()) });
     }
 }
 

@@ -90,7 +90,7 @@ fn structs_match_the_c_headers() {
         ibv_mw_bind = "struct ibv_mw_bind" { wr_id, send_flags, bind_info }
         // The inline functions call through this table.
         ibv_context = "struct ibv_context" {
-            device, cmd_fd, async_fd, ops.alloc_mw, ops.bind_mw, ops.dealloc_mw, ops.poll_cq,
+            device, cmd_fd, async_fd, num_comp_vectors, ops.alloc_mw, ops.bind_mw, ops.dealloc_mw, ops.poll_cq,
             ops.req_notify_cq, ops.post_srq_recv, ops.post_send, ops.post_recv
         }
     };

@@ -18,7 +18,7 @@ use std::ptr::NonNull;
 use rudapl_provider::fork;
 
 pub use self::cm::{CmChannel, CmEvent, CmId, Offer};
-pub use self::device::{AsyncEvent, Context, Poller, device_names};
+pub use self::device::{AsyncEvent, Context, CqChannel, Poller, device_names};
 pub use self::memory::{Ah, Mr, Mw, Pd};
 pub use self::queue::{Cq, QpShape, QueuePair, Srq};
 pub use self::work::{Work, WorkCompletion};

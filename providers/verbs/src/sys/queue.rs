@@ -12,12 +12,12 @@ use std::sync::Arc;
 use rdma_sys::*;
 use rudapl_core::Segment;
 
-use super::{Context, Mr, Mw, Pd, Plain, Work, WorkCompletion, check, created, destroyed};
+use super::{CqChannel, Mr, Mw, Pd, Plain, Work, WorkCompletion, check, created, destroyed};
 
-/// A completion queue that notifies its context's channel.
+/// A completion queue that notifies a channel.
 pub struct Cq {
     raw: NonNull<ibv_cq>,
-    _context: Arc<Context>,
+    _channel: Arc<CqChannel>,
 }
 
 /// A shared receive queue.
@@ -36,6 +36,8 @@ pub struct QueuePair {
 /// What a queue pair is made from.
 pub struct QpShape<'a> {
     pub kind: ibv_qp_type::Type,
+    /// What its asynchronous events carry.
+    pub owner: u32,
     pub pd: &'a Arc<Pd>,
     pub send_cq: &'a Arc<Cq>,
     pub recv_cq: &'a Arc<Cq>,
@@ -57,13 +59,11 @@ unsafe impl Send for QueuePair {}
 
 impl Cq {
     /// Makes a queue for at least `size` completions.
-    pub fn new(context: &Arc<Context>, size: u32) -> io::Result<Self> {
-        // SAFETY: the context and its channel are open.
-        let raw = unsafe { ibv_create_cq(context.raw(), size as c_int, null_mut(), context.channel(), 0) };
-        Ok(Self { raw: created(raw)?, _context: context.clone() })
+    pub fn new(channel: &Arc<CqChannel>, size: u32) -> io::Result<Self> {
+        Ok(Self { raw: channel.create_cq(size)?, _channel: channel.clone() })
     }
 
-    /// What [`Context::next_notified_cq`] calls it.
+    /// What [`CqChannel::next_notified_cq`] calls it.
     pub fn key(&self) -> usize {
         self.raw.as_ptr() as usize
     }
@@ -105,11 +105,11 @@ fn recv_request(id: u64, segments: &[Segment]) -> ibv_recv_wr {
 }
 
 impl Srq {
-    /// Makes a queue whose events carry `tag`. Also returns the depth that the device gave it.
-    pub fn new(pd: &Arc<Pd>, tag: u32, depth: u32, segments: u32) -> io::Result<(Self, u32)> {
+    /// Makes a queue whose events carry `owner` and `tag`. Also returns the depth that the device gave it.
+    pub fn new(pd: &Arc<Pd>, owner: u32, tag: u32, depth: u32, segments: u32) -> io::Result<(Self, u32)> {
         let mut shape = ibv_srq_init_attr::zeroed();
         (shape.srq_context, shape.attr.max_wr, shape.attr.max_sge) =
-            (tag as usize as *mut _, depth, segments);
+            (((owner as usize) << 32 | tag as usize) as *mut _, depth, segments);
         // SAFETY: the domain is allocated.
         let raw = created(unsafe { ibv_create_srq(pd.raw(), &mut shape) })?;
         Ok((Self { raw, _pd: pd.clone() }, shape.attr.max_wr.max(depth)))
@@ -145,6 +145,7 @@ impl QueuePair {
     /// Makes a queue pair in the reset state.
     pub fn new(shape: &mut QpShape<'_>) -> io::Result<Self> {
         let mut init = ibv_qp_init_attr {
+            qp_context: shape.owner as usize as *mut _,
             send_cq: shape.send_cq.raw.as_ptr(),
             recv_cq: shape.recv_cq.raw.as_ptr(),
             srq: shape.srq.map_or(null_mut(), |srq| srq.raw.as_ptr()),

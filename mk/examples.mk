@@ -1,6 +1,6 @@
 # The examples, and the tests of the command and of the crate as a user meets them.
 
-EXAMPLES := $(BUILD)/examples/hello $(BUILD)/examples/srq
+EXAMPLES := $(BUILD)/examples/hello $(BUILD)/examples/srq $(BUILD)/examples/devices
 CLI_TESTS = RUDAPL_BUILD=$(abspath $(BUILD)) python3 -m unittest discover -s dat/cli/tests
 
 .PHONY: examples test-examples test-crate test-cli test-cli-verbs
@@ -9,13 +9,14 @@ examples: $(EXAMPLES) ## build the C examples into build/examples
 
 $(BUILD)/examples/hello: examples/hello.c
 $(BUILD)/examples/srq: $(wildcard examples/srq/*.[ch])
+$(BUILD)/examples/devices: examples/extensions/devices.c
 
 # With pkg-config, as the manual says. xargs undoes its quoting.
 $(EXAMPLES): $(HEADERS) | all
 	@$(NEED) pkg-config
 	@mkdir -p $(@D)
 	PKG_CONFIG_PATH=$(abspath $(BUILD))/lib/pkgconfig pkg-config --cflags --libs dat2 | \
-		xargs $(CC) $(CFLAGS) $(C_WARNINGS) -o $@ $(filter %.c,$^)
+		xargs $(CC) $(CFLAGS) $(C_WARNINGS) -pthread -o $@ $(filter %.c,$^)
 
 test-examples: $(EXAMPLES) ## the examples in C and in Rust, on shared memory and TCP
 	sed -n '/^```rust$$/,/^```$$/{/^```/!p}' README.md | diff - examples/hello.rs

@@ -11,6 +11,7 @@ fn traces_match_their_snapshots() {
         "ep_events",
         "evd_calls",
         "cno_calls",
+        "devices",
         "connect",
         "reject",
         "timeout",

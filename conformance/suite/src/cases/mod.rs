@@ -7,6 +7,9 @@ mod app;
 mod cno;
 mod connect;
 mod cr;
+pub mod device;
+mod device_memory;
+mod device_progress;
 mod disconnect;
 mod dto;
 mod dto_error;
@@ -60,6 +63,9 @@ pub fn all() -> impl Iterator<Item = Case> {
         app::CASES,
         ib::CASES,
         ud::CASES,
+        device::CASES,
+        device_memory::CASES,
+        device_progress::CASES,
         table::CASES,
     ];
     groups.into_iter().flatten().copied()

@@ -43,6 +43,23 @@ cases!(
         }
     }
 
+    #[case(Optional, "DEV-4 DEV-5")]
+    fn address_handle_serves_its_own_device() {
+        need_attribute("DAT_IB_UD");
+        let (near, far) = (Side::near(), Side::far());
+        let [a, other, b] =
+            [near, near, far].map(|side| side.on_device(0).0).map(|on| datagram_end(on.new_ep(), on));
+        let listener = far.listen();
+        let [(to_b, to_a), _] = [a, other].map(|end| {
+            end.ep.connect(listener.to).must();
+            listener.evd.expect(UD_REQUEST).cr.accept(b.ep, &[]).must();
+            (end.conn.expect(UD_ESTABLISHED).ib.ah, b.conn.expect(UD_ESTABLISHED).ib.ah)
+        });
+        deliver(a, to_b, b);
+        deliver(b, to_a, a);
+        other.ep.post_send_ud(&[other.slot(1).local()], to_b, 1).fails(INVALID_PARAMETER);
+    }
+
     #[case(Optional, "IB-11")]
     fn datagram_may_fill_the_mtu() {
         let (a, b) = datagram_ends();

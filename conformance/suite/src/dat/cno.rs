@@ -22,7 +22,7 @@ impl Agent {
         (Self::new(move |_, evd| sender.send(evd).unwrap_or_default()), calls)
     }
 
-    fn raw(self) -> DAT_OS_WAIT_PROXY_AGENT {
+    pub(super) fn raw(self) -> DAT_OS_WAIT_PROXY_AGENT {
         unsafe extern "C" fn enter(data: DAT_PVOID, evd: DAT_EVD_HANDLE) {
             // SAFETY: `data` is the leaked callback that `raw` paired with this function.
             let callback = unsafe { &*data.cast::<Callback>() };

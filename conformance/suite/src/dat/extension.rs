@@ -13,6 +13,7 @@ macro_rules! extension {
         Ret::check(stringify!($op), value)
     }};
 }
+pub(super) use extension;
 
 impl Ep {
     pub fn post_fetch_add(self, add: u64, result: DAT_LMR_TRIPLET, on: DAT_RMR_TRIPLET, id: u64) -> Dat {

@@ -154,4 +154,6 @@ handles! {
     Ep,
     /// Shared receive queue.
     Srq,
+    /// One of an IA's devices.
+    Device,
 }

@@ -16,6 +16,7 @@ macro_rules! call {
 }
 
 mod cno;
+mod device;
 mod ep;
 mod evd;
 mod event;

@@ -4,6 +4,7 @@
 //! provider can be compared with them where there is no Cargo.
 
 mod connection;
+mod devices;
 mod ep_calls;
 mod ep_events;
 mod waiting;
@@ -31,6 +32,7 @@ traces!(
     ep_events::ep_events,
     waiting::evd_calls,
     waiting::cno_calls,
+    devices::devices,
     connection::connect,
     connection::reject,
     connection::timeout,

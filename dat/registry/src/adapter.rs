@@ -97,6 +97,7 @@ impl Adapter {
         if let Some(adapter) = Self::share(request) {
             return Ok(adapter);
         }
+        Error::require_descriptors()?;
         let mut first_error = None;
         for entry in config().candidates(&request.name.to_string_lossy(), request.thread_safe)? {
             match Self::start(request, entry) {

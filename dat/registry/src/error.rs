@@ -53,6 +53,9 @@ pub enum Error {
     /// Every IA handle is taken. Close one.
     #[error("too many IAs are open")]
     TooManyIas,
+    /// The process or the system can open no more files. Close some, or raise the limit.
+    #[error("descriptors have run out; raise the limit on open files (ulimit -n, fs.file-max)")]
+    Descriptors,
     /// The call failed with this result, which says all that is known.
     #[error("{}", names::status(*.0))]
     Status(DAT_RETURN),
@@ -70,13 +73,23 @@ impl Error {
             Self::Major(_) => dat_error(DAT_PROVIDER_NOT_FOUND, DAT_MAJOR_NOT_FOUND),
             Self::Minor(_) => dat_error(DAT_PROVIDER_NOT_FOUND, DAT_MINOR_NOT_FOUND),
             Self::ThreadSafety => dat_error(DAT_PROVIDER_NOT_FOUND, DAT_THREAD_SAFETY_NOT_FOUND),
-            Self::TooManyIas => dat_error(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE),
+            Self::TooManyIas | Self::Descriptors => {
+                dat_error(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE)
+            }
             Self::Status(status) => status,
         }
     }
 
     pub(crate) fn of(type_: DAT_RETURN_TYPE) -> Self {
         Self::Status(dat_error(type_, DAT_NO_SUBTYPE))
+    }
+
+    /// It takes two to list a folder and read its files. Without them dat.conf, the RDMA devices and libibverbs'
+    /// drivers would seem to be missing, and for good, since each is looked for only once.
+    pub(crate) fn require_descriptors() -> Result<(), Self> {
+        let probes = ["/"; 2].map(|root| std::fs::File::open(root).map_err(|error| error.raw_os_error()));
+        let lacking = probes.iter().any(|probe| matches!(probe, Err(Some(libc::EMFILE | libc::ENFILE))));
+        if lacking { Err(Self::Descriptors) } else { Ok(()) }
     }
 
     pub(crate) fn check(status: DAT_RETURN) -> Result<(), Self> {

@@ -80,6 +80,7 @@ pub unsafe extern "C" fn dat_registry_list_providers(
 ) -> DAT_RETURN {
     boundary(|| {
         let count = NonNull::new(count).ok_or(Error::Argument(2))?;
+        Error::require_descriptors()?;
         let mut keys: Vec<_> = config().listed().into_iter().map(Key::from_entry).collect();
         for key in Registration::unconfigured() {
             if !keys.contains(&key) {

@@ -25,6 +25,12 @@ impl Config {
     pub fn new(parameters: &str) -> Result<Self, OpenError> {
         let mut tcp_settings = Settings::from_environment().map_err(OpenError::Parameters)?;
         let (interface, shm, tcp) = parse(parameters, &mut tcp_settings).map_err(OpenError::Parameters)?;
+        // With no descriptor the interfaces would seem to be missing, and `auto` would settle for loopback.
+        if let Err(error) = std::fs::File::open("/")
+            && matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+        {
+            return Err(OpenError::Resources(rudapl_provider::explain(&error)));
+        }
         let address = match interface {
             "auto" => Ok(default_address()),
             named => net::local_address(named),

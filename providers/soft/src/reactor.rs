@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use rudapl_provider::fork::Fd;
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use smallvec::SmallVec;
 
@@ -45,11 +44,23 @@ impl Reactor {
     /// What is ready now.
     pub fn ready(&self) -> SmallVec<[(Part, u64); Self::BATCH]> {
         let mut room = [MaybeUninit::uninit(); Self::BATCH];
-        let Ok((events, _)) = epoll::wait(&self.0, &mut room, Some(&Timespec::default())) else {
-            return SmallVec::new();
-        };
+        let events = ready_now(&self.0, &mut room);
         let parts = [Part::Shm, Part::Tcp, Part::Datagram];
         let split = |data: u64| (parts[(data >> 56) as usize], data & ((1 << 56) - 1));
         events.iter().map(|event| split({ event.data }.u64())).collect()
+    }
+}
+
+/// The events that an epoll set has now. rustix's call leaves an unused argument unset, which Valgrind would report to
+/// everybody who checks a program of theirs.
+#[inline]
+pub fn ready_now(set: impl AsFd, room: &mut [MaybeUninit<epoll::Event>]) -> &[epoll::Event] {
+    const { assert!(size_of::<epoll::Event>() == size_of::<libc::epoll_event>()) };
+    let (set, none) = (set.as_fd().as_raw_fd() as usize, 0_usize);
+    // SAFETY: the kernel writes as many events as it reports, and no more than there is room for.
+    unsafe {
+        let count =
+            libc::syscall(libc::SYS_epoll_pwait, set, room.as_mut_ptr(), room.len(), none, none, none);
+        std::slice::from_raw_parts(room.as_ptr().cast(), count.max(0) as usize)
     }
 }

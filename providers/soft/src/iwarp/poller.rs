@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use rudapl_core::Host;
 use rudapl_provider::fork::Fd;
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::socket::Socket;
+use crate::reactor::ready_now;
 
 /// Names a listener or a connection within the link.
 pub type Token = usize;
@@ -76,8 +76,7 @@ impl Poller {
         &self,
         space: &'a mut [MaybeUninit<epoll::Event>],
     ) -> impl Iterator<Item = (Token, EventFlags)> + use<'a> {
-        let events =
-            epoll::wait(self, space, Some(&Timespec::default())).map_or(&[][..], |(events, _)| events);
+        let events = ready_now(self, space);
         events.iter().map(|&epoll::Event { flags, data, .. }| (data.u64() as Token, flags))
     }
 

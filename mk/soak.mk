@@ -27,6 +27,7 @@ $(BUILD)/tests/dat-reload: conformance/soak/reload/main.c $(wildcard conformance
 test-soak: test-soak-soft $(if $(filter verbs,$(PARTS)),test-soak-verbs) test-soak-valgrind ## the short form of soak
 
 test-soak-soft: all $(SOAK_PROGRAMS)
+	@$(NEED) libdapl2
 	conformance/soak/run $(BUILD) quick $(SEED) shm,tcp
 
 test-soak-verbs: all $(SOAK_PROGRAMS) $(BUILD)/tests/verbs-device
@@ -43,6 +44,7 @@ test-valgrind: all $(SOAK_PROGRAMS) $(EXAMPLES) ## the C tests and examples unde
 soak: soak-soft $(if $(filter verbs,$(PARTS)),soak-verbs) test-valgrind ## killed peers, ten million checked transfers, leaks and scale
 
 soak-soft: all $(SOAK_PROGRAMS) ## only on shared memory and TCP
+	@$(NEED) libdapl2
 	conformance/soak/run $(BUILD) long $(SEED) shm,tcp
 
 soak-verbs: all $(SOAK_PROGRAMS) $(BUILD)/tests/verbs-device ## only on verbs

@@ -144,12 +144,18 @@ pub fn wait<T: Adapter, R>(
     wait.sleep(deadline)
 }
 
+/// Says whether there was work. On a manual device nobody else sees to connections, and a waiter may never sleep.
+#[inline(always)]
+fn drive<T: Adapter>(state: &mut State<T>) -> bool {
+    if state.progress == Progress::Manual { state.make_progress() } else { state.device.poll() }
+}
+
 impl<T: Adapter, R, C: FnMut(&mut Device<T>, Option<Error>) -> Option<R>> Wait<'_, T, C> {
     fn spin(&mut self, until: Instant) -> Option<Option<R>> {
         loop {
             for _ in 0..POLLS_PER_CLOCK_READ {
                 let result = self.shell.with_state(self.ia, |state| {
-                    state.device.poll();
+                    drive(state);
                     (self.check)(&mut state.device, None).inspect(|_| state.sleepers.backoff = 0)
                 })?;
                 if result.is_some() {
@@ -175,7 +181,7 @@ impl<T: Adapter, R, C: FnMut(&mut Device<T>, Option<Error>) -> Option<R>> Wait<'
                 let expired =
                     deadline.is_some_and(|deadline| now >= deadline).then_some(Error::TimeoutExpired);
                 let stop = if interrupted { Some(Error::Interrupted) } else { expired };
-                let moved = state.device.poll();
+                let moved = drive(state);
                 if let Some(result) = (self.check)(&mut state.device, stop) {
                     state.sleepers.find_heir(&state.bells, &mut chores);
                     return Step::Done(result);

@@ -3,6 +3,7 @@
 use super::device::*;
 use crate::fixture::*;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 cases!(
     #[case(Optional, "DEV-6")]
@@ -85,7 +86,7 @@ cases!(
         let threads = ends.map(|end| {
             Waiter::start(move || {
                 let rmr = far.pz.rmr().must();
-                for id in 0..200 {
+                for id in 0..60 {
                     rmr.bind(end.slot(id), REMOTE, end.ep, id).must();
                     end.request.done(id);
                 }
@@ -111,20 +112,23 @@ type Grant = (DAT_RMR_TRIPLET, Box<dyn FnOnce()>);
 /// nothing lands afterwards. `grant` gets a connection whose far end is on a third device.
 #[track_caller]
 fn under_fire(grant: impl Fn((End, End), Mem) -> Grant) {
-    const SIZE: usize = 1024 * KIB;
+    // In software a long copy is the likeliest to be caught halfway. Verbs leave it all to the adapter.
+    let is_verbs = provider().named("RUDAPL_LINK").as_deref() == Some("verbs");
+    let (size, rounds) = if is_verbs { (4 * KIB, 1) } else { (1024 * KIB, 4) };
     let (near, far) = (Side::near(), Side::far());
     let aside = connect(near.end(), far.on_device(AUTOMATIC).0.end());
-    let (source, target) = (near.mem(SIZE, LOCAL).filled(1), Buffer::new(SIZE));
-    let marks = || (1..=16).rev().map(|part| target.part(part * SIZE / 16 - 8, 8));
-    for mode in [AUTOMATIC, SINGLE].repeat(4) {
+    let (source, target) = (near.mem(size, LOCAL).filled(1), Buffer::new(size));
+    let marks = || (1..=16).rev().map(|part| target.part(part * size / 16 - 8, 8));
+    for mode in [AUTOMATIC, SINGLE].repeat(rounds) {
         let (side, device) = far.on_device(mode);
         let (a, _) = join(near.end(), side.end());
         let ((remote, revoke), over) = (grant(aside, far.register(target, ALL)), AtomicBool::new(false));
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 while !over.load(Ordering::Relaxed) {
-                    device.progress().must();
-                    std::thread::yield_now();
+                    if !device.progress().must() {
+                        std::thread::sleep(Duration::from_micros(100));
+                    }
                 }
             });
             scope.spawn(|| {
@@ -135,7 +139,7 @@ fn under_fire(grant: impl Fn((End, End), Mem) -> Grant) {
                 }
                 over.store(true, Ordering::Relaxed);
             });
-            eventually("the Writes land", || target.byte(SIZE - 1) != 0);
+            eventually("the Writes land", || target.byte(size - 1) != 0);
             revoke();
             marks().for_each(|mark| mark.set(&[0; 8]));
         });

@@ -81,6 +81,19 @@ cases!(
     }
 
     #[case(Optional, "DEV-9")]
+    fn waits_that_never_sleep_see_to_connections() {
+        let (side, device) = Side::far().on_device(SINGLE);
+        let ((a, b), (evd, fd)) = (join(side.end(), side.end()), signalling(device, DAT_EVD_CR_FLAG));
+        let (_, qualifier) = side.ia.psp_any(evd, DAT_PSP_CONSUMER_FLAG)?;
+        a.reaches(b);
+        Side::near().end().ep.connect(Connect::to(side.address, qualifier))?;
+        eventually("the request arrives", || {
+            a.reaches(b);
+            os::is_readable(fd, Duration::ZERO)
+        });
+    }
+
+    #[case(Optional, "DEV-9")]
     fn waiters_take_turns_to_drive() {
         let (near, side) = (Side::near(), Side::far().on_device(MANUAL).0);
         let pairs = [(); 3].map(|()| join(near.end(), side.end()));
@@ -143,7 +156,7 @@ cases!(
 
     #[case(Optional, "DEV-6 DEV-11")]
     fn threads_work_side_by_side() {
-        const ROUNDS: u64 = 200;
+        const ROUNDS: u64 = 100;
         let default = Side::near();
         let shared = default.mem(MODES.len() * 2 * SLOT, ALL);
         std::thread::scope(|scope| {

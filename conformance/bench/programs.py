@@ -125,6 +125,22 @@ class Crowd:
 
 
 @dataclass(frozen=True)
+class Devices:
+    """Threads that each drive both ends of a connection, from devices.c."""
+
+    threads: int
+    kind: str = "automatic"
+
+    def __call__(self, rig: Rig) -> Figures:
+        """Measures once."""
+        words = ["env", "DAT_OVERRIDE=/dev/null", f"LD_LIBRARY_PATH={rig.build}/lib"]
+        words += [f"{rig.build}/bench/devices", "rudapl-shm", str(self.threads)]
+        words += [rig.scaled(4_000_000), self.kind]
+        with rig.start("devices", rig.cores, words) as program:
+            return _stream(float(_output(program).split()[-1]), 8)
+
+
+@dataclass(frozen=True)
 class Ucx:
     """`ucx_perftest`, held to one link and otherwise with its defaults."""
 

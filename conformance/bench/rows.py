@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench.programs import Crowd, Figures, Libfabric, Probe, Rig, Rudapl, Ucx
+from bench.programs import Crowd, Devices, Figures, Libfabric, Probe, Rig, Rudapl, Ucx
 
 Measure = Callable[[Rig], Figures]
 
@@ -78,6 +78,21 @@ ROWS = {
         Rudapl("shm", "--test=write-latency --size=8"),
         Peer("bare process_vm_writev", Probe("cma", 8, 200_000), "median", 1.3),
     ),
+    "shm-mapped-write": _row(
+        "shm, 8 B Write, allocated memory",
+        Rudapl("shm", "--test=write-latency --size=8 --allocated"),
+        Peer("UCX", Ucx("shm", "ucp_put_lat", 8, 2_000_000), "median", 1.3),
+    ),
+    "shm-mapped-1m": _row(
+        "shm, 1 MiB Write, allocated memory",
+        Rudapl("shm", "--test=write-stream --size=1M --allocated"),
+        Peer("UCX", Ucx("shm", "ucp_put_bw", MIB, 10_000), "bandwidth", 0.9),
+    ),
+    "shm-mapped-touched": _row(
+        "the same, written and read",
+        _stream("shm", MIB, "--touch --via=write-send --allocated"),
+        Peer("malloc memory", _stream("shm", MIB, "--touch --via=write-send"), "bandwidth"),
+    ),
     "tcp-latency": _row(
         "TCP, 8 B Send, one way",
         _latency("tcp"),
@@ -99,6 +114,20 @@ ROWS = {
         "TCP, 1 MiB Send, written and read",
         _stream("tcp", MIB, "--touch"),
         Peer("bare socket", Probe("tcp-stream", MIB, 2_000), "bandwidth"),
+    ),
+    **{
+        f"{link}-notify": _row(
+            f"{title}, 8 B notified Write, one way",
+            _latency(link, "--via=notify"),
+            Peer("Write, then Send", _latency(link, "--via=write-send"), "median"),
+        )
+        for link, title in [("shm", "shm"), ("tcp", "TCP")]
+    },
+    "shm-devices": _row(
+        "shm, 8 B Send rate, 2 devices",
+        Devices(threads=2),
+        Peer("one thread", Devices(threads=1), "rate", 1.7),
+        Peer("2 threads, one device", Devices(threads=2, kind="shared"), "rate"),
     ),
     **{
         f"{link}-among-idle": _row(

@@ -28,6 +28,8 @@ pub const DAT_RUDAPL_COUNTER_FREE_OP: DAT_EXTENDED_OP = DAT_RUDAPL_OP_BASE + 8;
 pub const DAT_RUDAPL_SRQ_CREATE_MULTI_OP: DAT_EXTENDED_OP = DAT_RUDAPL_OP_BASE + 9;
 /// The operation behind `dat_rudapl_post_multi_recv`.
 pub const DAT_RUDAPL_POST_MULTI_RECV_OP: DAT_EXTENDED_OP = DAT_RUDAPL_OP_BASE + 10;
+/// The operation behind `dat_rudapl_lmr_alloc`.
+pub const DAT_RUDAPL_LMR_ALLOC_OP: DAT_EXTENDED_OP = DAT_RUDAPL_OP_BASE + 11;
 
 /// The provider attribute that announces `dat_srq_ep_query`.
 pub const DAT_RUDAPL_ATTR_SRQ_EP_QUERY: &CStr = c"RUDAPL_SRQ_EP_QUERY";
@@ -52,6 +54,8 @@ pub const DAT_RUDAPL_ATTR_RMA_COUNTERS: &CStr = c"RUDAPL_RMA_COUNTERS";
 /// As a provider attribute: there are multi-receive buffers.
 /// As an EP attribute with the value "TRUE": the EP takes those, and no other Recvs.
 pub const DAT_RUDAPL_ATTR_MULTI_RECV: &CStr = c"RUDAPL_MULTI_RECV";
+/// The provider attribute that announces `dat_rudapl_lmr_alloc`.
+pub const DAT_RUDAPL_ATTR_LMR_ALLOC: &CStr = c"RUDAPL_LMR_ALLOC";
 
 /// The most bytes that can be attached to a Write or a Read.
 pub const DAT_RUDAPL_MAX_ATTACHED: DAT_COUNT = 64;

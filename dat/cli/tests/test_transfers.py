@@ -52,6 +52,13 @@ class Bench(Case):
             with self.subTest(ia):
                 self.assert_benches(ia)
 
+    def test_touched_data_arrives_intact_by_writes_to_either_kind_of_memory(self) -> None:
+        for ia in LINKS:
+            for options in [["--via=notify"], ["--via=write-send", "--allocated"]]:
+                words = ["--local", f"--ia={ia}", "--touch", "--wait=block", "-n300", *options]
+                report = self.json("bench", *words, "--test=send-stream", "--size=9,300K")
+                self.assertEqual([each["iterations"] for each in report["results"]], [300, 300])
+
     def test_touched_data_arrives_intact_among_idle_connections(self) -> None:
         for ia in LINKS:
             for test in ["send-latency", "send-stream"]:

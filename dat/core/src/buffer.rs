@@ -44,11 +44,24 @@ pub struct Segment {
     pub key: u32,
 }
 
+/// A segment of the consumer's that is being posted, and has just been checked. Only core makes one.
+#[derive(Clone, Copy, Debug)]
+pub struct Source(pub(crate) Segment);
+
+impl Source {
+    /// The segment.
+    #[inline(always)]
+    pub fn segment(self) -> Segment {
+        self.0
+    }
+}
+
 /// The local segments of one transfer.
 #[derive(Clone, Debug, Default)]
 pub struct Buffer {
     /// The segment, if there is just one, as there nearly always is.
     single: Option<Segment>,
+    /// The segments otherwise.
     several: Vec<Segment>,
     pub(crate) length: u32,
     pub(crate) direct: bool,
@@ -66,6 +79,12 @@ impl Buffer {
     pub(crate) fn own(segment: Segment) -> Self {
         let single = (segment.length > 0).then_some(segment);
         Self { single, length: segment.length, direct: true, own: true, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_single(&mut self, segment: Segment, direct: bool, pz: Handle, epoch: u64) {
+        (self.single, self.length, self.direct) = (Some(segment), segment.length, direct);
+        (self.own, self.pz, self.epoch) = (false, pz, epoch);
     }
 
     /// The segments, in order.
@@ -121,6 +140,9 @@ impl Buffer {
             left -= segment.length;
             segment.length > 0
         };
+        if self.single.is_some() {
+            self.several.clear();
+        }
         self.single.take_if(|segment| !cut(segment));
         self.several.retain_mut(cut);
         self.length = self.length.min(length);
@@ -139,13 +161,25 @@ impl KeyCache {
         Self { lines: Box::new([const { None }; Self::LINES]) }
     }
 
+    /// Devices put the index in the high bits or the low; a multiplicative hash spreads both.
+    #[inline(always)]
+    fn place(key: u32) -> usize {
+        (key.wrapping_mul(0x9e37_79b1) >> (32 - Self::LINES.ilog2())) as usize
+    }
+
+    /// [`KeyCache::segment`], if the segment is good and its LMR is in the cache.
+    #[inline(always)]
+    pub fn cached(&self, pz: Handle, triplet: &DAT_LMR_TRIPLET, written: bool) -> Option<(Segment, bool)> {
+        let region = self.lines[Self::place(triplet.lmr_context)].as_deref();
+        let region = region.filter(|region| region.answers_to(triplet.lmr_context))?;
+        admit(region, pz, triplet, written).ok()
+    }
+
     #[inline(always)]
     fn region(&mut self, memory: &Memory, key: u32) -> Option<&Arc<Region>> {
-        // Devices put the index in the high bits or the low; a multiplicative hash spreads both.
-        let line = &mut self.lines[(key.wrapping_mul(0x9e37_79b1) >> (32 - Self::LINES.ilog2())) as usize];
-        match line {
-            Some(region) if region.registration.local_key == key && region.is_live() => {}
-            _ => memory.look_up(key, line),
+        let line = &mut self.lines[Self::place(key)];
+        if !line.as_ref().is_some_and(|region| region.answers_to(key)) {
+            memory.look_up(key, line);
         }
         line.as_ref()
     }
@@ -180,15 +214,17 @@ impl KeyCache {
         written: bool,
         buffer: &mut Buffer,
     ) -> Result<()> {
-        (buffer.pz, buffer.epoch, buffer.own) = (pz, memory.epoch(), false);
-        buffer.several.clear();
+        let epoch = memory.epoch();
         match triplets {
             [triplet] if triplet.segment_length > 0 => {
                 let (segment, direct) = self.segment(memory, pz, triplet, written)?;
-                (buffer.single, buffer.length, buffer.direct) = (Some(segment), segment.length, direct);
+                buffer.set_single(segment, direct, pz, epoch);
                 Ok(())
             }
-            _ => self.check_several(memory, triplets, written, buffer),
+            _ => {
+                (buffer.pz, buffer.epoch, buffer.own) = (pz, epoch, false);
+                self.check_several(memory, triplets, written, buffer)
+            }
         }
     }
 
@@ -201,6 +237,7 @@ impl KeyCache {
         buffer: &mut Buffer,
     ) -> Result<()> {
         (buffer.single, buffer.length, buffer.direct) = (None, 0, true);
+        buffer.several.clear();
         for triplet in triplets.iter().filter(|triplet| triplet.segment_length > 0) {
             let (segment, direct) = self.segment(memory, buffer.pz, triplet, written)?;
             buffer.length = buffer.length.checked_add(segment.length).ok_or(Error::Length)?;
@@ -219,15 +256,23 @@ impl KeyCache {
         triplet: &DAT_LMR_TRIPLET,
         written: bool,
     ) -> Result<(Segment, bool)> {
-        let (length, key) = (triplet.segment_length, triplet.lmr_context);
-        let denied =
-            Error::PrivilegesViolation(if written { DAT_PRIVILEGES_WRITE } else { DAT_PRIVILEGES_READ });
-        let foreign =
-            Error::ProtectionViolation(if written { DAT_PROTECTION_WRITE } else { DAT_PROTECTION_READ });
-        let region = expect(self.region(memory, key), denied)?;
-        require(region.pz.serial == pz.serial, foreign)?;
-        let address = expect(region.locate(triplet.virtual_address, length), Error::InvalidParameter(3))?;
-        require(!written || region.range.access.contains(Access::LOCAL_WRITE), denied)?;
-        Ok((Segment { address, length, key }, region.registration.origin == region.range.address))
+        admit(expect(self.region(memory, triplet.lmr_context), denied(written))?, pz, triplet, written)
     }
+}
+
+#[inline(always)]
+fn denied(written: bool) -> Error {
+    Error::PrivilegesViolation(if written { DAT_PRIVILEGES_WRITE } else { DAT_PRIVILEGES_READ })
+}
+
+/// Checks a segment against the LMR that it names (DTO-13, LMR-4).
+#[inline(always)]
+fn admit(region: &Region, pz: Handle, triplet: &DAT_LMR_TRIPLET, written: bool) -> Result<(Segment, bool)> {
+    let (length, key) = (triplet.segment_length, triplet.lmr_context);
+    let foreign =
+        Error::ProtectionViolation(if written { DAT_PROTECTION_WRITE } else { DAT_PROTECTION_READ });
+    require(region.pz.serial == pz.serial, foreign)?;
+    let address = expect(region.locate(triplet.virtual_address, length), Error::InvalidParameter(3))?;
+    require(!written || region.range.access.contains(Access::LOCAL_WRITE), denied(written))?;
+    Ok((Segment { address, length, key }, region.registration.origin == region.range.address))
 }

@@ -102,6 +102,7 @@ impl Cno {
 impl<T: Transport> Device<T> {
     /// `dat_cno_create` and `dat_cno_fd_create`.
     pub fn cno_create(&mut self, proxy: Proxy) -> Result<Handle> {
+        self.host.watch_always();
         self.host.cnos.insert(|handle| Cno {
             handle,
             proxy,

@@ -33,7 +33,7 @@ pub enum Effect {
 
 impl<T: Transport> Device<T> {
     /// Moves data, and says whether there was any.
-    #[inline(always)]
+    #[inline(never)]
     pub fn poll(&mut self) -> bool {
         self.polls += 1;
         let worked = self.transport.poll(&mut self.host);
@@ -85,6 +85,11 @@ impl<T: Transport> Device<T> {
     /// When [`Device::service`] must next run, for one who sleeps on the descriptor without [`Device::arm`].
     pub fn deadline(&self) -> Option<Instant> {
         self.transport.deadline().into_iter().chain(self.host.timers.first().map(|timer| timer.0)).min()
+    }
+
+    /// Whether it has to be polled or armed even while the program neither calls nor waits (THR-7).
+    pub fn needs_watching(&self) -> bool {
+        self.host.is_watched_always
     }
 
     /// How often [`Device::poll`] has run.

@@ -157,13 +157,18 @@ impl Host {
     #[inline(always)]
     pub(crate) fn push_completion(&mut self, index: u32, completion: Completion, notifies: bool) {
         let evd = &mut self.evds[index];
-        if evd.is_full() || evd.overflowed {
-            return self.push(index, Event::Dto(completion), notifies);
+        let has_room = !evd.is_full() && !evd.overflowed;
+        if !has_room || !evd.queue.try_push_completion(completion) {
+            return self.push_rarely(index, completion, notifies);
         }
-        evd.queue.push_completion(completion);
         if notifies && (evd.waiter.is_some() || evd.cno.get().is_some()) {
             self.notify(index);
         }
+    }
+
+    #[cold]
+    fn push_rarely(&mut self, index: u32, completion: Completion, notifies: bool) {
+        self.push(index, Event::Dto(completion), notifies);
     }
 
     /// EVD-24, EVD-25.
@@ -195,6 +200,7 @@ impl Host {
     }
 
     /// EVD-6, EVD-8, CNO-2.
+    #[inline(never)]
     pub(crate) fn notify(&mut self, index: u32) {
         let evd = &mut self.evds[index];
         let Some(waiter) = evd.waiter.as_mut().filter(|waiter| !waiter.ejected) else {

@@ -109,14 +109,18 @@ impl Events {
         self.order.is_empty()
     }
 
+    /// Says whether there was room without growing.
     #[inline(always)]
-    pub fn push_completion(&mut self, completion: Completion) {
-        self.order.push(Some(completion));
+    pub fn try_push_completion(&mut self, completion: Completion) -> bool {
+        let Some(slot) = self.order.spare() else { return false };
+        *slot = Some(completion);
+        self.order.commit();
+        true
     }
 
     pub fn push(&mut self, event: Event) {
         if let Event::Dto(completion) = event {
-            return self.push_completion(completion);
+            return self.order.push(Some(completion));
         }
         self.order.push(None);
         self.others.push_back(event);
@@ -126,7 +130,7 @@ impl Events {
     #[inline(always)]
     pub fn pop_completion(&mut self) -> Option<Completion> {
         let completion = (*self.order.get(0)?)?;
-        self.order.pop();
+        self.order.skip();
         Some(completion)
     }
 

@@ -52,6 +52,8 @@ pub struct Host {
     pub(crate) effects: VecDeque<Effect>,
     pub(crate) counters: Box<[u64; DCNT_IA_ALL_COUNTERS as usize]>,
     pub(crate) failed: bool,
+    /// See [`Host::watch_always`].
+    pub(crate) is_watched_always: bool,
     /// [`Transport::OFFLOADED`].
     pub(crate) offloaded: bool,
 }
@@ -239,6 +241,19 @@ impl Host {
     pub fn rearm(&mut self) {
         if !matches!(self.effects.back(), Some(Effect::Rearm)) {
             self.effects.push_back(Effect::Rearm);
+        }
+    }
+
+    /// See [`Host::watch_always`].
+    pub fn is_watched_always(&self) -> bool {
+        self.is_watched_always
+    }
+
+    /// From now on, something may depend on completions that no thread of the program is waiting for here.
+    #[cold]
+    pub fn watch_always(&mut self) {
+        if !std::mem::replace(&mut self.is_watched_always, true) {
+            self.rearm();
         }
     }
 

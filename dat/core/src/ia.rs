@@ -62,6 +62,7 @@ impl<T: Transport> Device<T> {
             effects: Default::default(),
             counters: Box::new([0; _]),
             failed: false,
+            is_watched_always: !T::OFFLOADED || matches!(async_evd, AsyncEvd::Use(EvdRef::Foreign(_))),
             offloaded: T::OFFLOADED,
         };
         host.async_evd = match async_evd {

@@ -31,7 +31,7 @@ mod sp;
 mod srq;
 mod transport;
 
-pub use buffer::{Access, Buffer, Segment};
+pub use buffer::{Access, Buffer, Segment, Source};
 pub use cno::{Agent, CnoInfo, Proxy, Signal};
 pub use cr::CrInfo;
 pub use device::{Device, Effect};
@@ -44,7 +44,7 @@ pub use host::Host;
 pub use ia::{AsyncEvd, MAX_EVD_QLEN, MAX_OBJECTS};
 pub use lent::Loan;
 pub use mailbox::Notice;
-pub use memory::{LmrInfo, LmrSource, Memory, RmrInfo};
+pub use memory::{Freed, LmrInfo, LmrSource, Memory, RmrInfo};
 pub use multi::{MultiRecv, Sink};
 pub use rma_counter::{CounterWait, Reading};
 pub use sibling::Depths;

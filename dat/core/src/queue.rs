@@ -42,6 +42,19 @@ impl<T: Default> Queue<T> {
         &mut self.slots[place]
     }
 
+    /// [`Queue::vacant`], unless the queue would have to grow.
+    #[inline(always)]
+    pub fn spare(&mut self) -> Option<&mut T> {
+        let place = self.place(self.len);
+        (self.len < self.slots.len()).then(|| &mut self.slots[place])
+    }
+
+    /// Removes the oldest entry, which must exist.
+    #[inline(always)]
+    pub fn skip(&mut self) {
+        (self.head, self.len) = (self.head.wrapping_add(1), self.len - 1);
+    }
+
     #[inline(always)]
     pub fn commit(&mut self) {
         self.len += 1;
@@ -56,9 +69,8 @@ impl<T: Default> Queue<T> {
     /// Removes the oldest entry, which can be read until the queue is next changed.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<&T> {
-        self.len = self.len.checked_sub(1)?;
-        let place = self.place(0);
-        self.head = place + 1;
+        let place = (self.len > 0).then(|| self.place(0))?;
+        self.skip();
         Some(&self.slots[place])
     }
 
@@ -95,21 +107,21 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
-            #[test]
-            fn it_behaves_like_a_deque(steps in prop::collection::vec(0..6_u8, 0..200)) {
-                let (mut queue, mut model) = (super::Queue::default(), VecDeque::new());
-                for (value, step) in (0..).zip(steps) {
-                    match step {
-                        0..3 => {
-    queue.push(value);
-    model.push_back(value);
-    }
-                        3..5 => prop_assert_eq!(queue.pop().copied(), model.pop_front()),
-                        _ => queue.iter_mut().chain(&mut model).for_each(|entry| *entry += 1),
-                    }
-                    prop_assert!(queue.iter().eq(&model) && queue.iter().rev().eq(model.iter().rev()));
-                    prop_assert_eq!(queue.get(2), model.get(2));
+        #[test]
+        fn it_behaves_like_a_deque(steps in prop::collection::vec(0..6_u8, 0..200)) {
+            let (mut queue, mut model) = (super::Queue::default(), VecDeque::new());
+            for (value, step) in (0..).zip(steps) {
+                if step < 3 {
+                    queue.push(value);
+                    model.push_back(value);
+                } else if step < 5 {
+                    prop_assert_eq!(queue.pop().copied(), model.pop_front());
+                } else {
+                    queue.iter_mut().chain(&mut model).for_each(|entry| *entry += 1);
                 }
+                prop_assert!(queue.iter().eq(&model) && queue.iter().rev().eq(model.iter().rev()));
+                prop_assert_eq!(queue.get(2), model.get(2));
             }
         }
+    }
 }

@@ -124,6 +124,13 @@ impl Host {
         claim
     }
 
+    /// Assigns a buffer of the endpoint's SRQ, if it has one that is available, and says whether it did.
+    #[inline(never)]
+    pub(crate) fn claim_shared(&mut self, qp: Qp) -> bool {
+        let has_one = self.srqs.get(self.eps[qp].links.srq).is_ok_and(|srq| !srq.order.is_empty());
+        has_one && self.claim_or_wait(qp) == Claim::Ready
+    }
+
     pub(crate) fn stop_waiting(&mut self, qp: Qp) {
         let ep = &mut self.eps[qp];
         if let (true, Ok(srq)) = (std::mem::take(&mut ep.starved), self.srqs.get_mut(ep.links.srq)) {

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use crate::mailbox::Role;
-use crate::{Access, Buffer, Host};
+use crate::{Access, Buffer, Host, Segment, Source};
 
 /// Names an endpoint to the transport. Small and dense; reused once [`Transport::close`] has returned.
 pub type Qp = u32;
@@ -137,6 +137,9 @@ pub struct Registration {
     pub origin: u64,
 }
 
+/// Memory that a registrar has allocated, and frees when this is dropped.
+pub type Allocated = Box<dyn Send>;
+
 /// The half of an adapter that registers memory.
 ///
 /// Called from any thread, and for the consumer's memory with no lock held. A `malloc` hook may re-enter
@@ -148,6 +151,15 @@ pub trait Registrar: Send + Sync {
     fn free_zone(&self, zone: Zone);
     /// Registers a range. Windows may later be bound to it.
     fn register(&self, zone: Zone, range: Range) -> Result<Registration, Refusal>;
+    /// Allocates zeroed pages and registers them. They start at the registration's origin.
+    fn allocate(
+        &self,
+        _zone: Zone,
+        _length: u64,
+        _access: Access,
+    ) -> Result<(Registration, Allocated), Refusal> {
+        Err(Refusal::Unsupported)
+    }
     /// Revokes a registration's keys.
     fn deregister(&self, registration: Registration);
     /// Makes an unbound window.
@@ -423,10 +435,15 @@ pub trait Transport: Send + 'static {
     /// mentioned again, and core flushes whatever is left.
     fn close(&mut self, host: &mut Host, qp: Qp, how: Close);
 
-    /// Offers a plain Send on a connection with nothing outstanding. A transport that can finish it on the spot does so,
-    /// counts it as its next request, and returns true; then core completes it, and does not call `posted`.
+    /// Offers a plain Send, or a Write to `remote`, on a connection with nothing outstanding. A transport that can
+    /// finish it on the spot does so, counts it as its next request, and returns true; then it never enters the queue.
     #[inline(always)]
-    fn send_now(&mut self, _qp: Qp, _request: &Request) -> bool {
+    fn finish_now(&mut self, _qp: Qp, _source: Source, _remote: Option<Remote>) -> bool {
+        false
+    }
+    /// If offloaded: offers the newest of an endpoint's `count` Recvs. Unless it is taken, `recv_posted` follows.
+    #[inline(always)]
+    fn recv_now(&mut self, _qp: Qp, _count: usize, _segment: &Segment) -> bool {
         false
     }
     /// There are new entries for [`Host::request`].

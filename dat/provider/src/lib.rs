@@ -14,6 +14,7 @@ mod handles;
 pub mod heap;
 mod lock;
 pub mod net;
+pub mod pages;
 mod progress;
 #[doc(hidden)]
 pub mod registration;
@@ -138,6 +139,7 @@ pub fn explain(error: &std::io::Error) -> String {
     let limit = match error.raw_os_error() {
         Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
         Some(libc::ENFILE) => "; raise the system's limit on open files (fs.file-max)",
+        Some(libc::EFBIG) => "; raise the limit on file size (ulimit -f)",
         Some(libc::ENOMEM) => {
             "; memory, address space (ulimit -v) or mappings (vm.max_map_count) have run out"
         }

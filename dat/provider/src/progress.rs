@@ -4,6 +4,8 @@
 //! driving the transport itself. Then it only *ticks*: it looks at a counter, without the lock, to see whether the
 //! program has stopped. So a polling program pays for no wake-ups, and an idle IA uses no CPU.
 //!
+//! Hardware needs no driving. While nobody waits for its completions they stay in its queue, and cost no interrupt.
+//!
 //! A manual device has no such thread, or one that does not ask the transport to wake it for data.
 
 use std::io;
@@ -145,6 +147,8 @@ enum Plan {
 struct Background {
     /// The count of polls when it last looked.
     seen: u64,
+    /// Likewise, that of waits that were released.
+    wakes: u64,
     credit: u32,
     was_ticking: bool,
 }
@@ -152,7 +156,9 @@ struct Background {
 impl Background {
     fn step<T: Adapter>(&mut self, state: &mut State<T>) -> Plan {
         let handed_over = state.sleepers.background_woke();
-        let program_polls = state.device.polls() != self.seen && !handed_over;
+        let has_waited = std::mem::replace(&mut self.wakes, state.sleepers.wakes()) != self.wakes;
+        let lazily = !(state.device.needs_watching() || has_waited || state.sleepers.has_waiters());
+        let program_polls = state.device.polls() != self.seen && !handed_over && !lazily;
         self.credit = self.credit.saturating_sub(program_polls.into());
         if state.progress == Progress::Events && state.sleepers.is_watched() && !program_polls {
             state.sleepers.background_rests();
@@ -162,7 +168,7 @@ impl Background {
             self.seen = state.device.polls();
             return Plan::Tick;
         }
-        let automatic = state.progress == Progress::Automatic;
+        let automatic = state.progress == Progress::Automatic && !lazily;
         let moved = automatic && state.device.poll();
         if moved && self.was_ticking && !handed_over {
             self.credit = CREDIT;
@@ -175,7 +181,7 @@ impl Background {
         match if automatic { state.device.arm() } else { Armed::Until(state.device.deadline()) } {
             Armed::Busy => Plan::Again,
             Armed::Until(deadline) => {
-                state.sleepers.background_watches();
+                state.sleepers.background_watches(lazily);
                 Plan::Watch(deadline)
             }
         }
@@ -183,7 +189,7 @@ impl Background {
 }
 
 fn run<T: Adapter>(shell: &Shell<T>, device: Handle, bells: &Bells) {
-    let mut background = Background { seen: 0, credit: 0, was_ticking: false };
+    let mut background = Background { seen: 0, wakes: 0, credit: 0, was_ticking: false };
     while let Some(plan) =
         shell.visit(|state| (state.handle == device).then(|| background.step(state))).flatten()
     {

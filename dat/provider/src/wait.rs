@@ -35,6 +35,8 @@ pub struct Sleepers {
     others: Vec<(Handle, bool)>,
     background_watching: bool,
     background_resting: bool,
+    /// It watches for connections and the adapter's events, but not for completions.
+    background_lazy: bool,
     handed_over: bool,
     wakes: u64,
     backoff: u32,
@@ -46,8 +48,12 @@ impl Sleepers {
         self.watcher.is_some() || self.background_watching
     }
 
-    pub fn background_watches(&mut self) {
-        self.background_watching = true;
+    pub fn has_waiters(&self) -> bool {
+        self.watcher.is_some() || !self.others.is_empty()
+    }
+
+    pub fn background_watches(&mut self, lazily: bool) {
+        (self.background_watching, self.background_lazy) = (true, lazily);
     }
 
     pub fn background_rests(&mut self) {
@@ -244,6 +250,9 @@ impl<T: Adapter, R, C: FnMut(&mut Device<T>, Option<Error>) -> Option<R>> Wait<'
     }
 
     fn hand_over(&self, state: &mut State<T>, until: Instant, chores: &mut Chores) -> Step<R> {
+        if state.sleepers.watcher.is_none() && state.sleepers.background_lazy {
+            state.sleepers.background_watching = false;
+        }
         if !state.sleepers.is_watched() {
             state.sleepers.handed_over = true;
             chores.push(Chore::Ring(state.bells.clone(), Bell::Background));

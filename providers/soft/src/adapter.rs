@@ -335,9 +335,9 @@ impl Transport for Soft {
     }
 
     #[inline(always)]
-    fn send_now(&mut self, qp: Qp, request: &Request) -> bool {
+    fn finish_now(&mut self, qp: Qp, source: Source, remote: Option<Remote>) -> bool {
         match (self.routes.endpoints.get(qp as usize), &mut self.shm) {
-            (Some(&Some((Part::Shm, conn))), Some(shm)) => shm.send_now(conn, request),
+            (Some(&Some((Part::Shm, conn))), Some(shm)) => shm.finish_now(conn, source, remote),
             _ => false,
         }
     }

@@ -22,6 +22,8 @@ pub struct KeyTable {
     secret: AtomicU32,
     /// Entries past this are not looked at, so that a wild key touches no new page.
     used: AtomicU32,
+    /// An [`ArenaName`], once an entry has a place.
+    arena: [AtomicU64; 2],
     entries: [Entry; ENTRIES as usize],
 }
 
@@ -33,6 +35,23 @@ struct Entry {
     key: AtomicU32,
     access: AtomicU32,
     fields: [AtomicU64; 5],
+    /// Where the memory is in the arena, or 0.
+    place: AtomicU64,
+}
+
+/// How a local peer finds the memfd of allocated memory.
+#[derive(Clone, Copy, Debug)]
+pub struct ArenaName {
+    pub descriptor: u32,
+    pub inode: u64,
+}
+
+/// A key of allocated memory. No other has had this place, so it cannot be mistaken for a later one.
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    pub key: u32,
+    pub place: u64,
+    index: u32,
 }
 
 /// What a key grants.
@@ -74,6 +93,32 @@ impl KeyTable {
         self.secret.store(secret, Ordering::Relaxed);
     }
 
+    pub fn set_arena(&self, name: ArenaName) {
+        self.arena[0].store(name.descriptor.into(), Ordering::Relaxed);
+        self.arena[1].store(name.inode, Ordering::Relaxed);
+    }
+
+    pub fn arena(&self) -> ArenaName {
+        let [descriptor, inode] = self.arena.each_ref().map(|word| word.load(Ordering::Relaxed));
+        ArenaName { descriptor: descriptor as u32, inode }
+    }
+
+    /// What a key grants, if its memory is in the arena.
+    pub fn lease(&self, key: u32) -> Option<(Lease, Grant)> {
+        let index = self.index(key);
+        let entry = self.entries.get(index as usize).filter(|_| index < self.used.load(Ordering::Relaxed))?;
+        let lease = Lease { key, index, place: entry.place.load(Ordering::Acquire) };
+        let grant = self.get(key).filter(|_| lease.place != 0 && self.holds(&lease))?;
+        Some((lease, grant))
+    }
+
+    /// Whether the key is still good.
+    #[inline(always)]
+    pub fn holds(&self, lease: &Lease) -> bool {
+        let entry = &self.entries[(lease.index % ENTRIES) as usize];
+        entry.key.load(Ordering::Acquire) == lease.key && entry.place.load(Ordering::Relaxed) == lease.place
+    }
+
     /// The key of an entry with this tag; it may come out as 0, which is no key.
     pub fn key(&self, index: u32, tag: u32) -> u32 {
         let mixed = (tag << INDEX_BITS | index).wrapping_mul(SCRAMBLE);
@@ -88,6 +133,11 @@ impl KeyTable {
 
     /// Fills the entry of `key`, which must be empty. One thread at a time may change an entry.
     pub fn publish(&self, key: u32, grant: Grant) {
+        self.publish_at(key, grant, 0);
+    }
+
+    /// [`KeyTable::publish`] for memory at this place in the arena.
+    pub fn publish_at(&self, key: u32, grant: Grant, place: u64) {
         let (index, Grant { access, zone, connection, base, address, length }) = (self.index(key), grant);
         let entry = &self.entries[index as usize];
         // Pairs with the fence in `get`: who sees a new field sees that the old key is gone.
@@ -96,6 +146,7 @@ impl KeyTable {
         for (field, value) in entry.fields.iter().zip([zone, connection, base, address, length]) {
             field.store(value, Ordering::Relaxed);
         }
+        entry.place.store(place, Ordering::Relaxed);
         self.used.fetch_max(index + 1, Ordering::Relaxed);
         entry.key.store(key, Ordering::Release);
     }
@@ -134,16 +185,21 @@ impl KeyTable {
         if !grant.serves(owner) {
             return Err(Denial::Owner);
         }
-        if !grant.access.contains(access) {
-            return Err(Denial::Privilege);
-        }
-        let room = grant.length.checked_sub(length.into());
-        let offset = remote.address.checked_sub(grant.base).filter(|&offset| Some(offset) <= room);
-        offset.map(|offset| grant.address.wrapping_add(offset)).ok_or(Denial::Bounds)
+        Ok(grant.address.wrapping_add(grant.offset(remote.address, length, access)?))
     }
 }
 
 impl Grant {
+    /// How far into the memory a peer's range starts.
+    #[inline(always)]
+    pub fn offset(&self, address: u64, length: u32, access: Access) -> Result<u64, Denial> {
+        if !self.access.contains(access) {
+            return Err(Denial::Privilege);
+        }
+        let room = self.length.checked_sub(length.into()).ok_or(Denial::Bounds)?;
+        address.checked_sub(self.base).filter(|&offset| offset <= room).ok_or(Denial::Bounds)
+    }
+
     #[inline]
     pub fn serves(&self, owner: Owner) -> bool {
         self.zone == owner.zone && (self.connection == 0 || self.connection == owner.connection)

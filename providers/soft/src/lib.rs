@@ -6,6 +6,7 @@
 )]
 
 mod adapter;
+mod arena;
 mod config;
 mod datagram;
 mod dial;

@@ -6,9 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rudapl_core::{Access, Bind, Range, Refusal, Registrar, Registration, Remote, Scope, Window, Zone};
+use rudapl_core::{
+    Access, Allocated, Bind, Range, Refusal, Registrar, Registration, Remote, Scope, Window, Zone,
+};
 use rudapl_provider::fork::Fd;
 
+use crate::arena::Arena;
 use crate::keys::{Denial, ENTRIES, Grant, KeyTable, Owner};
 use crate::mapping::{Mapping, Mode};
 use crate::span::Span;
@@ -18,6 +21,7 @@ pub struct Keys {
     table: Mapping<KeyTable>,
     fd: Fd,
     slots: Mutex<Slots>,
+    arena: Mutex<Option<Arena>>,
     last_zone: AtomicU64,
 }
 
@@ -69,7 +73,7 @@ impl Keys {
     pub fn new() -> io::Result<Self> {
         let (table, fd) = Mapping::<KeyTable>::create(c"rudapl-keys", Mode::Read)?;
         table.set_secret(crate::random() as u32);
-        Ok(Self { table, fd, slots: Mutex::default(), last_zone: AtomicU64::new(0) })
+        Ok(Self { table, fd, slots: Mutex::default(), arena: Mutex::default(), last_zone: AtomicU64::new(0) })
     }
 
     /// The table's memfd, for a local peer.
@@ -79,6 +83,14 @@ impl Keys {
 
     fn slots(&self) -> MutexGuard<'_, Slots> {
         self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn issue(&self, zone: Zone, range: Range, place: u64) -> Result<Registration, Refusal> {
+        let mut slots = self.slots();
+        let index = slots.take()?;
+        let key = slots.next_key(&self.table, index);
+        self.table.publish_at(key, grant(zone.0, range), place);
+        Ok(Registration { token: index.into(), local_key: key, remote_key: key, origin: range.address })
     }
 
     /// The memory that a peer of `owner` names. Use it at once: it may be freed when the device's lock is released.
@@ -152,11 +164,26 @@ impl Registrar for Keys {
             );
             return Err(Refusal::Memory);
         }
-        let mut slots = self.slots();
-        let index = slots.take()?;
-        let key = slots.next_key(&self.table, index);
-        self.table.publish(key, grant(zone.0, range));
-        Ok(Registration { token: index.into(), local_key: key, remote_key: key, origin: range.address })
+        self.issue(zone, range, 0)
+    }
+
+    fn allocate(
+        &self,
+        zone: Zone,
+        length: u64,
+        access: Access,
+    ) -> Result<(Registration, Allocated), Refusal> {
+        let mut arena = self.arena.lock().unwrap_or_else(PoisonError::into_inner);
+        let create = || Arena::new().inspect(|(_, name)| self.table.set_arena(*name)).map(|(arena, _)| arena);
+        let allocation =
+            arena.take().map_or_else(create, Ok).and_then(|made| arena.insert(made).allocate(length));
+        let allocation = allocation.map_err(|error| {
+            log::error!("cannot allocate {length} bytes: {}", rudapl_provider::explain(&error));
+            Refusal::Resources
+        })?;
+        let range =
+            Range { address: allocation.pages.start().addr() as u64, length, access, zero_based: false };
+        Ok((self.issue(zone, range, allocation.offset)?, Box::new(allocation)))
     }
 
     fn deregister(&self, registration: Registration) {

@@ -45,6 +45,26 @@ impl<'a> Span<'a> {
         })
     }
 
+    /// A segment that is being posted.
+    #[inline(always)]
+    pub fn posted(source: &'a rudapl_core::Source) -> Self {
+        let rudapl_core::Segment { address, length, .. } = source.segment();
+        // SAFETY: as in `of`.
+        unsafe { Self::new(std::ptr::with_exposed_provenance_mut(address as usize), length as usize) }
+    }
+
+    /// Asks for the first cache line, to be written soon.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        // SAFETY: it is only a hint, and processors that lack it ignore it.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetchw [{}]", in(reg) self.start, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) self.start, options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// Our own bytes, as a source.
     #[inline(always)]
     pub fn reading(bytes: &'a [u8]) -> Source<'a> {
@@ -108,7 +128,16 @@ impl<'a> Span<'a> {
     pub fn fill_last<'b>(self, from: impl Into<Source<'b>>) {
         let Source(from) = from.into();
         let (to, _) = self.split(from.length);
-        let (body, mut tail) = to.split(to.length - last_word(to.address(), to.length));
+        match to.word() {
+            // SAFETY: the source is that long. Pairs with the load of whoever spins.
+            Some(word) => word.store(unsafe { from.start.cast::<u64>().read_unaligned() }, Ordering::Release),
+            None => to.fill_in_two(from),
+        }
+    }
+
+    #[inline(never)]
+    fn fill_in_two(self, from: Span<'_>) {
+        let (body, mut tail) = self.split(self.length - last_word(self.address(), self.length));
         if body.length > 0 {
             body.fill(from);
         }
@@ -173,6 +202,18 @@ pub fn gather(to: Span<'_>, buffer: &Buffer, offset: u32) {
         Some(whole) => to.fill(whole.split(offset as usize).1),
         None => from_several(to, buffer, offset),
     }
+}
+
+/// Copies a part of a buffer, starting at `offset`, until `to` is full. `last` says that this ends the transfer.
+pub fn gather_in_order(mut to: Span<'_>, buffer: &Buffer, offset: u32, last: bool) {
+    let mut tail = [0; 8];
+    let ending = if last { last_word(to.address(), to.length) } else { 0 };
+    let body;
+    (body, to) = to.split(to.length - ending);
+    gather(body, buffer, offset);
+    // The last word may come from several segments.
+    gather(Span::writing(&mut tail[..ending]), buffer, offset + body.length as u32);
+    to.fill_last(Span::reading(&tail[..ending]));
 }
 
 /// Copies into a buffer, starting at `offset`. `last` says that this ends the transfer.

@@ -190,6 +190,11 @@ impl Transport for Verbs {
     }
 
     #[inline(always)]
+    fn recv_now(&mut self, qp: Qp, count: usize, segment: &Segment) -> bool {
+        self.post_newest_recv(qp, count, segment)
+    }
+
+    #[inline(always)]
     fn recv_posted(&mut self, host: &mut Host, qp: Qp) {
         self.post_recvs(host, qp);
     }

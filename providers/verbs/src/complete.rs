@@ -16,17 +16,23 @@ use crate::work_id::WorkId;
 const BATCH: usize = 16;
 
 impl Verbs {
-    /// Takes a batch from each queue, and says whether there was any.
+    /// Takes what each queue has, within bounds, and says whether there was any.
     #[inline(always)]
     pub(crate) fn poll_queues(&mut self, host: &mut Host) -> bool {
         let (mut place, mut worked) = (0, false);
         while let Some(count) = self.poll_queue(host, place) {
             (place, worked) = (place + 1, worked || count > 0);
+            // With nobody watching, a long backlog may be there, and a wait with no time must find all of it.
+            if count == BATCH && !host.is_watched_always() {
+                self.sweep(host);
+                break;
+            }
         }
         worked
     }
 
     /// Takes every completion that was in a queue when this was called.
+    #[inline(never)]
     pub(crate) fn sweep(&mut self, host: &mut Host) {
         let mut place = 0;
         while self.cqs.get(place).is_some() {
@@ -130,7 +136,7 @@ impl Verbs {
             self.memory.invalidated(&endpoint.windows, key);
         }
         endpoint.recvs -= u32::from(token.is_none());
-        let refill = token.is_none() && endpoint.recvs <= endpoint.recv_slots / 2;
+        let refill = endpoint.recvs_wait && endpoint.recvs <= endpoint.recv_slots / 2;
         if endpoint.phase == Phase::Requested {
             self.await_reply(host, qp);
         }
@@ -138,7 +144,9 @@ impl Verbs {
             host.taken(qp, token);
         }
         // A completion does not say whether it was solicited; `read_notifications` finds out.
-        host.received(qp, length, arrival, false);
+        if arrival != Arrival::Send || !host.receive_now(qp, length, |_| ()) {
+            received_otherwise(host, qp, length, arrival);
+        }
         if refill {
             self.post_recvs(host, qp);
         }
@@ -163,6 +171,11 @@ impl Verbs {
             self.post_recvs(host, qp);
         }
     }
+}
+
+#[inline(never)]
+fn received_otherwise(host: &mut Host, qp: Qp, length: u32, arrival: Arrival) {
+    host.received(qp, length, arrival, false);
 }
 
 /// DTO-16.

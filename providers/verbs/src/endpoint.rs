@@ -38,6 +38,8 @@ pub struct Endpoint {
     pub recv_slots: u32,
     /// How many of core's Recvs the device has.
     pub recvs: u32,
+    /// Core has more, for which the device had no room.
+    pub recvs_wait: bool,
     pub has_srq: bool,
     /// The Reads in and out that it asks for; once connected, that it has.
     pub reads: (u8, u8),
@@ -145,6 +147,7 @@ impl Verbs {
             draining: false,
             recv_slots: recvs,
             recvs: 0,
+            recvs_wait: false,
             has_srq: spec.srq.is_some(),
             reads: (spec.max_reads_in as u8, spec.max_reads_out as u8),
             binding: None,

@@ -40,7 +40,11 @@ impl Verbs {
         let waited = std::mem::take(&mut endpoint.backlog);
         while let Some(request) = host.request(qp, endpoint.sends.posted()) {
             let posted = match &request.op {
-                Op::Bind(bind) => endpoint.post_bind(&self.memory, bind),
+                Op::Bind(bind) => {
+                    let posted = endpoint.post_bind(&self.memory, bind);
+                    host.watch_always();
+                    posted
+                }
                 _ => endpoint.post_transfer(request, waited, &mut self.routes),
             };
             match posted {
@@ -58,6 +62,7 @@ impl Verbs {
     fn obstructed(&mut self, host: &mut Host, qp: Qp, obstacle: Obstacle) {
         let Some(endpoint) = self.endpoints.get_mut(qp) else { return };
         let seq = endpoint.sends.posted();
+        host.watch_always();
         match obstacle {
             Obstacle::Busy => {
                 endpoint.backlog = true;
@@ -87,6 +92,7 @@ impl Verbs {
     #[cold]
     fn mark_end(&mut self, host: &mut Host, qp: Qp) {
         let Some(endpoint) = self.endpoints.get_mut(qp) else { return };
+        host.watch_always();
         if endpoint.sends.needs_marker() && endpoint.sends.has_extras() {
             endpoint.backlog = true;
             return;
@@ -104,8 +110,16 @@ impl Verbs {
         self.suspect(host, qp, if self.port.is_iwarp { IWARP_GRACE } else { Duration::ZERO });
     }
 
-    /// Posts the Recvs that the device does not have yet, as far as it can take them.
+    /// `Transport::recv_now`.
     #[inline(always)]
+    pub(crate) fn post_newest_recv(&mut self, qp: Qp, count: usize, segment: &Segment) -> bool {
+        let Some(endpoint) = self.endpoints.get_mut(qp) else { return false };
+        let is_next = count == endpoint.recvs as usize + 1 && endpoint.recvs < endpoint.recv_slots;
+        is_next && !endpoint.signs.stopped && endpoint.post_recv(std::slice::from_ref(segment)).is_ok()
+    }
+
+    /// Posts the Recvs that the device does not have yet, as far as it can take them.
+    #[inline(never)]
     pub(crate) fn post_recvs(&mut self, host: &mut Host, qp: Qp) {
         let Some(endpoint) = self.endpoints.get_mut(qp).filter(|endpoint| !endpoint.signs.stopped) else {
             return;
@@ -120,6 +134,10 @@ impl Verbs {
                 _ => endpoint.post_waiting_recvs(host),
             }
         };
+        endpoint.recvs_wait = host.recvs(qp).len() > endpoint.recvs as usize;
+        if endpoint.recvs_wait {
+            host.watch_always();
+        }
         if let Err(error) = posted {
             self.refused(host, qp, &error);
         }

@@ -4,7 +4,10 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rdma_sys::{ibv_access_flags as Flags, ibv_mw_type};
-use rudapl_core::{Access, Capabilities, Range, Refusal, Registrar, Registration, Scope, Window, Zone};
+use rudapl_core::{
+    Access, Allocated, Capabilities, Range, Refusal, Registrar, Registration, Scope, Window, Zone,
+};
+use rudapl_provider::pages::Pages;
 use slab::Slab;
 
 use crate::number_map::NumberMap;
@@ -170,6 +173,20 @@ impl Registrar for Memory {
             region.map_err(|error| refuse(&format!("register {length} bytes at {address:#x}"), error))?;
         let (local_key, remote_key) = region.keys();
         Ok(Registration { token: self.tables().regions.insert(region) as u64, local_key, remote_key, origin })
+    }
+
+    fn allocate(
+        &self,
+        zone: Zone,
+        length: u64,
+        access: Access,
+    ) -> Result<(Registration, Allocated), Refusal> {
+        let pages = Pages::anonymous(length as usize).map_err(|error| {
+            log::error!("cannot allocate {length} bytes: {}", rudapl_provider::explain(&error));
+            Refusal::Resources
+        })?;
+        let range = Range { address: pages.start().addr() as u64, length, access, zero_based: false };
+        Ok((self.register(zone, range)?, Box::new(pages)))
     }
 
     fn deregister(&self, registration: Registration) {

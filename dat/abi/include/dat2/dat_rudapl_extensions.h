@@ -47,6 +47,9 @@ extern "C" {
 /* The operation behind dat_rudapl_post_multi_recv. */
 #define DAT_RUDAPL_POST_MULTI_RECV_OP (DAT_RUDAPL_OP_BASE + 10)
 
+/* The operation behind dat_rudapl_lmr_alloc. */
+#define DAT_RUDAPL_LMR_ALLOC_OP (DAT_RUDAPL_OP_BASE + 11)
+
 /* The provider attribute that announces dat_srq_ep_query. */
 #define DAT_RUDAPL_ATTR_SRQ_EP_QUERY "RUDAPL_SRQ_EP_QUERY"
 
@@ -88,6 +91,9 @@ extern "C" {
  * As an EP attribute with the value "TRUE": the EP takes those, and no other Recvs.
  */
 #define DAT_RUDAPL_ATTR_MULTI_RECV "RUDAPL_MULTI_RECV"
+
+/* The provider attribute that announces dat_rudapl_lmr_alloc. */
+#define DAT_RUDAPL_ATTR_LMR_ALLOC "RUDAPL_LMR_ALLOC"
 
 /* The most bytes that can be attached to a Write or a Read. */
 #define DAT_RUDAPL_MAX_ATTACHED 64
@@ -356,6 +362,18 @@ static __inline__ DAT_RETURN dat_rudapl_cno_create(DAT_RUDAPL_DEVICE_HANDLE devi
 static __inline__ DAT_RETURN dat_rudapl_cno_fd_create(DAT_RUDAPL_DEVICE_HANDLE device, DAT_FD *fd,
     DAT_CNO_HANDLE *cno) {
     return dat_extension_op(device, DAT_RUDAPL_CNO_FD_CREATE_OP, fd, cno);
+}
+
+/*
+ * Allocates zeroed, page-aligned memory and makes an LMR of it. Peers on shared memory write and
+ * read it with no system call. dat_lmr_free frees the memory too, as does closing the IA, and a
+ * forked child does not have it. Either context pointer may be null.
+ */
+static __inline__ DAT_RETURN dat_rudapl_lmr_alloc(DAT_PZ_HANDLE pz, DAT_VLEN length,
+    DAT_MEM_PRIV_FLAGS privileges, DAT_LMR_HANDLE *lmr, DAT_LMR_CONTEXT *lmr_context,
+    DAT_RMR_CONTEXT *rmr_context, void **memory) {
+    return dat_extension_op(pz, DAT_RUDAPL_LMR_ALLOC_OP, length, privileges, lmr, lmr_context,
+        rmr_context, memory);
 }
 
 #ifdef __cplusplus

@@ -42,8 +42,10 @@ fn session(
 ) -> anyhow::Result<()> {
     let window = plans.iter().map(|plan| plan.window).max().unwrap_or(1);
     let idle = args.test.idle.unwrap_or(0);
-    let link = Link::new(adapter, window, idle)?;
-    let reply = control.ask(&Message::Connect { version: clap::crate_version!().into(), window, idle })?;
+    let via = plans[0].via;
+    let link = Link::new(adapter, window, idle, via)?;
+    let reply =
+        control.ask(&Message::Connect { version: clap::crate_version!().into(), window, idle, via })?;
     let Message::Listening { qualifier } = reply else { return Err(unexpected(&reply)) };
     link.connect(*server.ip(), qualifier, control)?;
     control.receive()?;

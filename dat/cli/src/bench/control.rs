@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::memory::Remote;
-use super::plan::Plan;
+use super::plan::{Plan, Via};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -17,6 +17,7 @@ pub enum Message {
         version: String,
         window: u32,
         idle: u32,
+        via: Via,
     },
     Listening {
         qualifier: u64,

@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 use rudapl_abi::*;
 
 use super::control::Control;
+use super::plan::Via;
 
 /// Room in each queue beyond the window, for a stream's credits.
 pub const SPARE: u32 = 16;
@@ -66,6 +67,13 @@ impl Adapter {
         }
     }
 
+    #[inline]
+    pub fn extension_op(
+        &self,
+    ) -> anyhow::Result<unsafe extern "C" fn(DAT_HANDLE, DAT_EXTENDED_OP, ...) -> DAT_RETURN> {
+        self.dat.dat_extension_op.context("the registry has no dat_extension_op")
+    }
+
     pub fn max_window(&self) -> u32 {
         let depth = self.attributes.max_dto_per_ep.min(self.attributes.max_evd_qlen / 2);
         depth.cast_unsigned().saturating_sub(SPARE).max(2)
@@ -98,7 +106,7 @@ pub struct Link<'a> {
 }
 
 impl<'a> Link<'a> {
-    pub fn new(adapter: &'a Adapter, window: u32, idle: u32) -> anyhow::Result<Self> {
+    pub fn new(adapter: &'a Adapter, window: u32, idle: u32, via: Via) -> anyhow::Result<Self> {
         let depth = window + SPARE;
         let mut link = Self {
             adapter,
@@ -107,9 +115,9 @@ impl<'a> Link<'a> {
             connections: adapter.evd(SPARE + idle, DAT_EVD_CONNECTION_FLAG | DAT_EVD_CR_FLAG)?,
             idle: Vec::new(),
         };
-        link.ep = link.create_ep(depth)?;
+        link.ep = link.create_ep(depth, via)?;
         for _ in 0..idle {
-            let ep = link.create_ep(1)?;
+            let ep = link.create_ep(1, Via::Send)?;
             // An application's idle connection could receive at any time.
             // SAFETY: the EP is live, and there is no segment.
             let status =
@@ -224,20 +232,24 @@ impl<'a> Link<'a> {
         Ok(event)
     }
 
-    fn create_ep(&self, depth: u32) -> anyhow::Result<DAT_EP_HANDLE> {
+    fn create_ep(&self, depth: u32, via: Via) -> anyhow::Result<DAT_EP_HANDLE> {
         let Adapter { dat, ia, pz, attributes: limits } = self.adapter;
         let reads = limits.max_rdma_read_per_ep_in.min(limits.max_rdma_read_per_ep_out).min(16);
+        let mut notify =
+            DAT_NAMED_ATTR { name: DAT_RUDAPL_ATTR_TARGET_COMPLETION.as_ptr(), value: c"TRUE".as_ptr() };
         let attributes = DAT_EP_ATTR {
             max_message_size: limits.max_message_size,
             max_rdma_size: limits.max_rdma_size,
             max_recv_dtos: depth.cast_signed(),
-            max_request_dtos: depth.cast_signed(),
+            max_request_dtos: depth.cast_signed() * if via == Via::WriteSend { 2 } else { 1 },
             max_recv_iov: 1,
             max_request_iov: 1,
             max_rdma_read_iov: 1,
             max_rdma_write_iov: 1,
             max_rdma_read_in: reads,
             max_rdma_read_out: reads,
+            ep_provider_specific_count: (via == Via::Notify).into(),
+            ep_provider_specific: &raw mut notify,
             ..Default::default()
         };
         let mut ep = DAT_HANDLE_NULL;

@@ -10,7 +10,7 @@ use rudapl_abi::*;
 use super::control::Control;
 use super::dat::{Link, SPARE, check};
 use super::memory::{Buffers, Cursor, Remote};
-use super::plan::{Plan, Test, Wait};
+use super::plan::{Plan, Test, Via, Wait};
 
 /// The cookie of a Recv. That of a request counts the requests up to it.
 const RECV: u64 = u64::MAX;
@@ -264,11 +264,48 @@ impl<'a> Round<'a> {
             // SAFETY: there are as many buffers as Sends may be unfinished.
             unsafe { self.stage.source.fill(&self.next_source, self.sent) };
         }
+        if self.stage.plan.via != Via::Send {
+            return self.post_as_write(flags);
+        }
         let (mut segment, cookie) = (self.stage.source.next(&mut self.next_source), self.cookie());
         // SAFETY: the EP is live, and the segment is registered.
         check("dat_ep_post_send", unsafe {
             self.dat().dat_ep_post_send(self.link.ep, 1, &mut segment, cookie, flags)
         })
+    }
+
+    /// Writes a message where the peer's Recv would have put it, and tells the peer.
+    fn post_as_write(&mut self, flags: DAT_COMPLETION_FLAGS) -> anyhow::Result<()> {
+        let (ep, target) = (self.link.ep, self.stage.source.mirror(&self.next_source, self.target));
+        let (mut segment, cookie) = (self.stage.source.next(&mut self.next_source), self.cookie());
+        // SAFETY: the EP is live, the segment is registered, and the operation takes these arguments.
+        unsafe {
+            if self.stage.plan.via == Via::Notify {
+                let (post, op) = (self.link.adapter.extension_op()?, DAT_RUDAPL_WRITE_NOTIFY_OP);
+                let status = post(
+                    ep,
+                    op,
+                    1,
+                    &raw const segment,
+                    cookie.as_64,
+                    &raw const target,
+                    0,
+                    null_mut::<u8>(),
+                    flags,
+                );
+                return check("dat_rudapl_post_write_notify", status);
+            }
+            let status = self.dat().dat_ep_post_rdma_write(
+                ep,
+                1,
+                &mut segment,
+                cookie,
+                &target,
+                DAT_COMPLETION_SUPPRESS_FLAG,
+            );
+            check("dat_ep_post_rdma_write", status)?;
+            check("dat_ep_post_send", self.dat().dat_ep_post_send(ep, 0, null_mut(), cookie, flags))
+        }
     }
 
     fn post_credit(&mut self) -> anyhow::Result<()> {
@@ -286,6 +323,7 @@ impl<'a> Round<'a> {
             return Ok(());
         }
         self.to_post -= 1;
+        let for_data = for_data && self.stage.plan.via == Via::Send;
         let (mut segment, cookie) = (self.stage.sink.next(&mut self.next_sink), DAT_CONTEXT { as_64: RECV });
         // SAFETY: the EP is live, and the segment is registered.
         check("dat_ep_post_recv", unsafe {

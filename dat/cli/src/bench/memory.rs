@@ -1,6 +1,6 @@
-//! Registered buffers, from malloc.
+//! Registered buffers, from malloc or from the provider.
 
-use std::ptr::{self, NonNull};
+use std::ptr::{self, null_mut};
 use std::slice;
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -23,7 +23,8 @@ pub struct Remote {
 /// Equal buffers in one LMR, which are used in turn.
 pub struct Buffers<'a> {
     adapter: &'a Adapter,
-    block: NonNull<u8>,
+    /// From malloc, or null.
+    block: *mut u8,
     first: *mut u8,
     size: u32,
     stride: usize,
@@ -41,15 +42,10 @@ impl<'a> Buffers<'a> {
     pub fn new(adapter: &'a Adapter, plan: &Plan) -> anyhow::Result<Self> {
         let (stride, slots) = ((plan.size as usize).next_multiple_of(CACHE_LINE), plan.slots() as usize);
         let length = stride * slots;
-        // SAFETY: malloc takes any size.
-        let block = NonNull::new(unsafe { libc::malloc(length + CACHE_LINE) }.cast::<u8>())
-            .with_context(|| format!("cannot allocate {length} bytes"))?;
-        // Whole cache lines, so that a peer's Writes do not evict our own variables.
-        let first = block.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE));
         let mut buffers = Self {
             adapter,
-            block,
-            first,
+            block: null_mut(),
+            first: null_mut(),
             size: plan.size,
             stride,
             slots,
@@ -57,29 +53,61 @@ impl<'a> Buffers<'a> {
             lmr_context: 0,
             rmr_context: 0,
         };
-        let (mut lmr, mut registered_length, mut registered_address) = (DAT_HANDLE_NULL, 0, 0);
-        // SAFETY: the range lies in the block, which outlives the LMR, and the outputs are writable.
-        check("dat_lmr_create", unsafe {
-            // Not zeros: pages that were never written are all one page, which is always cached.
-            ptr::write_bytes(first, 0xFF, length);
-            adapter.dat.dat_lmr_create(
-                adapter.ia,
-                DAT_MEM_TYPE_VIRTUAL,
-                DAT_REGION_DESCRIPTION { for_va: first.cast() },
-                length as u64,
+        if plan.allocated { buffers.allocate(length) } else { buffers.register(length) }.with_context(
+            || format!("cannot register {length} bytes; `rudapl doctor` checks locked memory"),
+        )?;
+        // Not zeros: pages that were never written are all one page, which is always cached.
+        // SAFETY: that is the range of the LMR.
+        unsafe { ptr::write_bytes(buffers.first, 0xFF, length) };
+        Ok(buffers)
+    }
+
+    fn allocate(&mut self, length: usize) -> anyhow::Result<()> {
+        let Self { adapter, lmr, lmr_context, rmr_context, first, .. } = self;
+        // SAFETY: these are the arguments of `dat_rudapl_lmr_alloc`, and the outputs are writable.
+        check("dat_rudapl_lmr_alloc", unsafe {
+            adapter.extension_op()?(
                 adapter.pz,
+                DAT_RUDAPL_LMR_ALLOC_OP,
+                length as DAT_VLEN,
                 DAT_MEM_PRIV_ALL_FLAG,
-                DAT_VA_TYPE_VA,
-                &mut lmr,
-                &mut buffers.lmr_context,
-                &mut buffers.rmr_context,
-                &mut registered_length,
-                &mut registered_address,
+                ptr::from_mut(lmr),
+                ptr::from_mut(lmr_context),
+                ptr::from_mut(rmr_context),
+                ptr::from_mut(first),
             )
         })
-        .with_context(|| format!("cannot register {length} bytes; `rudapl doctor` checks locked memory"))?;
-        buffers.lmr = lmr;
-        Ok(buffers)
+    }
+
+    fn register(&mut self, length: usize) -> anyhow::Result<()> {
+        // SAFETY: malloc takes any size.
+        self.block = unsafe { libc::malloc(length + CACHE_LINE) }.cast();
+        ensure!(!self.block.is_null(), "malloc has failed");
+        // Whole cache lines, so that a peer's Writes do not evict our own variables.
+        self.first = self.block.map_addr(|address| address.next_multiple_of(CACHE_LINE));
+        // SAFETY: the range lies in the block, which outlives the LMR, and the outputs are writable.
+        check("dat_lmr_create", unsafe {
+            self.adapter.dat.dat_lmr_create(
+                self.adapter.ia,
+                DAT_MEM_TYPE_VIRTUAL,
+                DAT_REGION_DESCRIPTION { for_va: self.first.cast() },
+                length as u64,
+                self.adapter.pz,
+                DAT_MEM_PRIV_ALL_FLAG,
+                DAT_VA_TYPE_VA,
+                &mut self.lmr,
+                &mut self.lmr_context,
+                &mut self.rmr_context,
+                &mut 0,
+                &mut 0,
+            )
+        })
+    }
+
+    /// The part of the peer's buffers, which are laid out like these, that matches `cursor`.
+    #[inline]
+    pub fn mirror(&self, cursor: &Cursor, first: DAT_RMR_TRIPLET) -> DAT_RMR_TRIPLET {
+        DAT_RMR_TRIPLET { virtual_address: first.virtual_address + (cursor.0 * self.stride) as u64, ..first }
     }
 
     pub fn remote(&self) -> Remote {
@@ -134,10 +162,10 @@ impl<'a> Buffers<'a> {
 
 impl Drop for Buffers<'_> {
     fn drop(&mut self) {
-        // SAFETY: once the LMR is freed nothing reaches the block, which came from malloc.
+        // SAFETY: once the LMR is freed nothing reaches the block, which is null or came from malloc.
         unsafe {
             if self.lmr.is_null() || self.adapter.dat.dat_lmr_free(self.lmr) == DAT_SUCCESS {
-                libc::free(self.block.as_ptr().cast());
+                libc::free(self.block.cast());
             }
         }
     }

@@ -22,7 +22,7 @@ use anyhow::{Context, bail, ensure};
 use clap::{ValueHint, value_parser};
 
 use self::dat::Adapter;
-use self::plan::{Test, Wait};
+use self::plan::{Test, Via, Wait};
 use crate::{address, install, size};
 
 /// Measure latency, message rate and bandwidth
@@ -85,6 +85,12 @@ struct TestArgs {
     /// Write every byte before it is sent, and read and check it on arrival (Send only)
     #[arg(long)]
     touch: bool,
+    /// What carries the data of a Send test [default: send]
+    #[arg(long)]
+    via: Option<Via>,
+    /// Take the buffers from dat_rudapl_lmr_alloc, and not from malloc
+    #[arg(long)]
+    allocated: bool,
 }
 
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {

@@ -48,6 +48,19 @@ pub enum Wait {
     Block,
 }
 
+/// What carries the data of a Send test.
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Via {
+    /// The Send itself
+    #[default]
+    Send,
+    /// An RDMA Write, followed by an empty Send
+    WriteSend,
+    /// An RDMA Write with target-side completion
+    Notify,
+}
+
 /// One test at one size.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -58,6 +71,8 @@ pub struct Plan {
     pub window: u32,
     pub signal_every: u32,
     pub touch: bool,
+    pub via: Via,
+    pub allocated: bool,
 }
 
 impl Plan {
@@ -91,6 +106,8 @@ impl Plan {
                 window,
                 signal_every,
                 touch: args.touch,
+                via: args.via.unwrap_or_default(),
+                allocated: args.allocated,
             };
             plan.check().map(|()| plan)
         };
@@ -109,8 +126,9 @@ impl Plan {
             size::display(self.size.into())
         );
         ensure!(
-            !self.touch || matches!(self.test, Test::SendLatency | Test::SendStream),
-            "--touch needs a Send test, where the receiver is told of each message"
+            (!self.touch && self.via == Via::Send)
+                || matches!(self.test, Test::SendLatency | Test::SendStream),
+            "--touch or --via needs a Send test, where the receiver is told of each message"
         );
         ensure!(
             u64::from(self.size) * u64::from(self.slots()) <= MAX_MEMORY,

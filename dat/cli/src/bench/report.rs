@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::plan::{Plan, Test, Wait};
+use super::plan::{Plan, Test, Via, Wait};
 use crate::{output, size};
 
 #[derive(Serialize)]
@@ -14,6 +14,8 @@ pub struct Report<'a> {
     test: Test,
     wait: Wait,
     touch: bool,
+    via: Via,
+    allocated: bool,
     idle_connections: u32,
     results: Vec<Figures>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,8 +61,19 @@ pub struct Idle {
 
 impl<'a> Report<'a> {
     pub fn start(ia: &'a str, plan: &Plan, idle_connections: u32, json: bool) -> Self {
-        let Plan { test, wait, touch, .. } = *plan;
-        let report = Self { ia, test, wait, touch, idle_connections, results: Vec::new(), cpu: None, json };
+        let Plan { test, wait, touch, via, allocated, .. } = *plan;
+        let report = Self {
+            ia,
+            test,
+            wait,
+            touch,
+            via,
+            allocated,
+            idle_connections,
+            results: Vec::new(),
+            cpu: None,
+            json,
+        };
         if !json {
             report.print_heading();
         }
@@ -108,6 +121,12 @@ impl<'a> Report<'a> {
         }
         title += if self.wait == Wait::Poll { ", polling" } else { ", blocking" };
         title += if self.touch { ", data written and read" } else { ", buffers untouched" };
+        title += if self.allocated { ", allocated memory" } else { "" };
+        title += match self.via {
+            Via::Send => "",
+            Via::WriteSend => ", by Write and Send",
+            Via::Notify => ", by notified Write",
+        };
         let (unit, columns): (_, &[&str]) = match self.test {
             test if test.is_stream() => ("", &["M msg/s", "GB/s"]),
             Test::ReadLatency => ("; µs per Read", &["min", "median", "mean", "99 %", "99.9 %", "max"]),

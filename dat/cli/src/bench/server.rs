@@ -36,14 +36,14 @@ pub fn run(adapter: &Adapter, args: &Args) -> anyhow::Result<()> {
 
 fn serve(adapter: &Adapter, control: &mut Control) -> anyhow::Result<()> {
     let opening = control.receive()?;
-    let Message::Connect { version, window, idle } = opening else { return Err(unexpected(&opening)) };
+    let Message::Connect { version, window, idle, via } = opening else { return Err(unexpected(&opening)) };
     ensure!(
         version == clap::crate_version!(),
         "the client is version {version}, the server {}",
         clap::crate_version!()
     );
     ensure!(window <= MAX_WINDOW && idle <= MAX_IDLE, "the client asks for too much");
-    let link = Link::new(adapter, window, idle)?;
+    let link = Link::new(adapter, window, idle, via)?;
     control.send(&Message::Listening { qualifier: link.listen()? })?;
     link.accept(control)?;
     control.send(&Message::Ready)?;

@@ -57,6 +57,12 @@ impl Requests {
         self.queue.commit();
     }
 
+    /// A request has come and gone while the queue was empty.
+    #[inline(always)]
+    pub fn skip(&mut self) {
+        self.head += 1;
+    }
+
     pub fn push(&mut self, request: Request) {
         self.queue.push(request);
     }

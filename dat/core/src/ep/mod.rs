@@ -4,6 +4,7 @@ mod attr;
 mod complete;
 mod connect;
 mod modify;
+mod plain;
 mod post;
 
 use std::net::SocketAddr;
@@ -168,6 +169,14 @@ impl Ep {
         self.private_data.set_data(data);
     }
 
+    /// Makes the vacant entry of `recvs` a posted Recv.
+    #[inline(always)]
+    fn add_recv(&mut self, length: u32) {
+        self.recvs.commit();
+        self.count(DCNT_EP_POST_RECV, length);
+        self.has_had_recvs = true;
+    }
+
     /// Whether it has requests that are not complete.
     pub fn is_sending(&self) -> bool {
         !self.requests.is_empty() || self.mailbox.as_ref().is_some_and(|mailbox| mailbox.is_waiting())
@@ -283,7 +292,11 @@ impl Host {
 
     /// Makes the endpoint a user of its EVDs and SRQ.
     fn attach(&mut self, qp: Qp) {
-        let Ep { links, limits, .. } = self.eps[qp];
+        let Ep { links, limits, attr, .. } = self.eps[qp];
+        let is_heard_afar = matches!(links.connect_evd, EvdRef::Foreign(_));
+        if is_heard_afar || links.srq != Handle::NULL || attr.multi_recv || !attr.features().is_empty() {
+            self.watch_always();
+        }
         for (evd, mode) in streams_of(&links, &limits) {
             if let Ok(evd) = self.evds.get_mut(evd) {
                 evd.users += 1;
@@ -435,7 +448,10 @@ impl<T: Transport> Device<T> {
 
     /// `dat_ep_recv_query`: the assigned buffers, unless the device hides them (SRQ-17). Messages arrive in order,
     /// so this is also their span (SRQ-18).
-    pub fn ep_recv_query(&self, ep: Handle) -> Result<Option<u32>> {
+    pub fn ep_recv_query(&mut self, ep: Handle) -> Result<Option<u32>> {
+        if !self.needs_watching() {
+            self.poll();
+        }
         let ep = self.host.eps.get(ep)?;
         let hidden = T::OFFLOADED && ep.links.srq != Handle::NULL && ep.state.is_open();
         Ok((!hidden).then_some(self.host.held(ep)))
@@ -447,6 +463,7 @@ impl<T: Transport> Device<T> {
         require(soft >= DAT_WATERMARK_INFINITE, Error::InvalidParameter(2))?;
         require(hard >= DAT_WATERMARK_INFINITE, Error::InvalidParameter(3))?;
         (ep.soft_mark, ep.hard_mark, ep.attr.srq_soft_hw) = (soft as u32, hard as u32, soft);
+        self.host.watch_always();
         self.host.check_high_watermarks(handle.index);
         self.settle();
         Ok(())

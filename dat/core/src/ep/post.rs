@@ -27,13 +27,14 @@ pub(crate) const FULL: Error = Error::InsufficientResources(DAT_RESOURCE_MEMORY)
 
 /// Checks a post's flags, and says whether its success notifies.
 #[inline(always)]
-fn notifies(flags: u32, allowed: u32, mode: Mode, argument: u32) -> Result<bool> {
+pub(super) fn notifies(flags: u32, allowed: u32, mode: Mode, argument: u32) -> Result<bool> {
     let unsignalled = if mode == Mode::Unsignalled { DAT_COMPLETION_UNSIGNALLED_FLAG } else { 0 };
     require(flags & !(allowed | unsignalled) == 0, Error::InvalidParameter(argument))?;
     Ok(flags & DAT_COMPLETION_UNSIGNALLED_FLAG == 0)
 }
 
-fn remote(triplet: &DAT_RMR_TRIPLET) -> Remote {
+#[inline(always)]
+pub(super) fn remote(triplet: &DAT_RMR_TRIPLET) -> Remote {
     Remote { address: triplet.virtual_address, key: triplet.rmr_context }
 }
 
@@ -50,27 +51,27 @@ impl<T: Transport> Device<T> {
     /// `dat_ep_post_send` and `dat_ep_post_send_with_invalidate`.
     #[inline(always)]
     pub fn post_send(&mut self, ep: Handle, dto: Dto<'_>, invalidate: Option<u32>) -> Result<()> {
-        let op = Op::Send { invalidate };
+        if invalidate.is_none() && self.post_plain(ep, dto, None).is_some() {
+            return Ok(());
+        }
+        self.post_any_send(ep, dto.segments, dto.cookie, dto.flags, invalidate)
+    }
+
+    #[inline(never)]
+    fn post_any_send(
+        &mut self,
+        ep: Handle,
+        segments: &[DAT_LMR_TRIPLET],
+        cookie: u64,
+        flags: u32,
+        invalidate: Option<u32>,
+    ) -> Result<()> {
         require(
             invalidate.is_none() || self.host.memory.capabilities().ep_windows,
             Error::ModelNotSupported,
         )?;
-        self.make_room(ep)?;
-        let (qp, endpoint) = (ep.index, self.host.stage(ep, op, dto, 5)?);
-        let idle = endpoint.requests.is_empty()
-            && endpoint.state == EpState::Connected
-            && endpoint.mailbox.is_none();
-        let request = endpoint.requests.staged();
-        let length = request.buffer.length;
-        let sent = idle && invalidate.is_none() && self.transport.send_now(qp, request);
-        endpoint.count(DCNT_EP_POST_SEND, length);
-        if sent {
-            endpoint.requests.commit();
-            self.host.finish_request(qp, None, true);
-            self.settle();
-        } else {
-            self.enqueue(qp);
-        }
+        self.prepare(ep, Op::Send { invalidate }, Dto { segments, cookie, flags }, 5)?;
+        self.submit(ep.index, DCNT_EP_POST_SEND);
         Ok(())
     }
 
@@ -83,11 +84,25 @@ impl<T: Transport> Device<T> {
         target: &DAT_RMR_TRIPLET,
         immediate: Option<u32>,
     ) -> Result<()> {
+        if immediate.is_none() && self.post_plain(ep, dto, Some(target)).is_some() {
+            return Ok(());
+        }
+        self.post_any_write(ep, dto, *target, immediate)
+    }
+
+    #[inline(never)]
+    fn post_any_write(
+        &mut self,
+        ep: Handle,
+        dto: Dto<'_>,
+        target: DAT_RMR_TRIPLET,
+        immediate: Option<u32>,
+    ) -> Result<()> {
         require(
             immediate.is_none() || self.host.memory.capabilities().immediate_data,
             Error::ModelNotSupported,
         )?;
-        let request = self.prepare(ep, Op::Write { remote: remote(target), immediate }, dto, 6)?;
+        let request = self.prepare(ep, Op::Write { remote: remote(&target), immediate }, dto, 6)?;
         require(request.buffer.length <= target.segment_length, Error::Length)?;
         let counter = if immediate.is_some() { DCNT_EP_POST_WRITE_IMM } else { DCNT_EP_POST_WRITE };
         self.submit(ep.index, counter);
@@ -211,7 +226,7 @@ impl<T: Transport> Device<T> {
         Ok(bind.key)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn prepare(&mut self, ep: Handle, op: Op, dto: Dto<'_>, flags_argument: u32) -> Result<&mut Request> {
         self.make_room(ep)?;
         Ok(self.host.stage(ep, op, dto, flags_argument)?.requests.staged())
@@ -254,14 +269,22 @@ impl<T: Transport> Device<T> {
     }
 
     /// Posts the staged request.
-    #[inline(never)]
+    #[inline(always)]
     fn enqueue(&mut self, qp: Qp) {
-        let ep = &mut self.host.eps[qp];
-        if ep.state != EpState::Connected || ep.mailbox.is_some() {
-            return self.enqueue_any(qp, None, false);
-        }
-        ep.requests.commit();
+        self.enqueue_any(qp, None, false);
+    }
+
+    /// The endpoint has a new request.
+    #[inline(never)]
+    pub(super) fn hand_on(&mut self, qp: Qp) {
         self.transport.posted(&mut self.host, qp);
+        self.settle();
+    }
+
+    /// The endpoint has a new Recv, which the transport has to hear of.
+    #[inline(never)]
+    pub(super) fn hand_on_recv(&mut self, qp: Qp) {
+        self.transport.recv_posted(&mut self.host, qp);
         self.settle();
     }
 
@@ -281,7 +304,8 @@ impl<T: Transport> Device<T> {
             ep.requests.commit();
             self.host.flush(qp, true);
         } else {
-            return self.enqueue(qp);
+            ep.requests.commit();
+            return self.hand_on(qp);
         }
         self.settle();
     }
@@ -289,6 +313,21 @@ impl<T: Transport> Device<T> {
     /// `dat_ep_post_recv` (EP-17).
     #[inline(always)]
     pub fn post_recv(&mut self, handle: Handle, dto: Dto<'_>) -> Result<()> {
+        if self.post_plain_recv(handle, dto).is_some() {
+            return Ok(());
+        }
+        self.post_any_recv(handle, dto.segments, dto.cookie, dto.flags)
+    }
+
+    #[inline(never)]
+    fn post_any_recv(
+        &mut self,
+        handle: Handle,
+        segments: &[DAT_LMR_TRIPLET],
+        cookie: u64,
+        flags: u32,
+    ) -> Result<()> {
+        let dto = Dto { segments, cookie, flags };
         let (qp, host) = (handle.index, &mut self.host);
         let ep = host.eps.get_mut(handle)?;
         if ep.links.srq.get().is_some() {
@@ -302,9 +341,7 @@ impl<T: Transport> Device<T> {
         (recv.cookie, recv.notifies) = (dto.cookie, notifies);
         let length = recv.buffer.length;
         require(ep.recvs.len() < ep.limits.recvs as usize, FULL)?;
-        ep.recvs.commit();
-        ep.count(DCNT_EP_POST_RECV, length);
-        ep.has_had_recvs = true;
+        ep.add_recv(length);
         let (state, starved) = (ep.state, std::mem::take(&mut ep.starved));
         if state == EpState::Disconnected {
             host.flush(qp, true);
@@ -314,10 +351,22 @@ impl<T: Transport> Device<T> {
             host.check_high_watermarks(qp);
         }
         if starved || (T::OFFLOADED && state.is_open()) {
-            self.transport.recv_posted(host, qp);
+            self.hand_on_recv(qp);
         }
         self.settle();
         Ok(())
+    }
+}
+
+impl Request {
+    /// Sets all but the buffer.
+    #[inline(always)]
+    pub(super) fn describe(&mut self, op: Op, dto: Dto<'_>, notifies: bool) {
+        (self.op, self.cookie, self.notifies) = (op, dto.cookie, notifies);
+        (self.role, self.awaited) = Default::default();
+        self.fenced = dto.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0;
+        self.suppressed = dto.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0;
+        self.solicited = dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0;
     }
 }
 
@@ -349,11 +398,7 @@ impl Host {
         require(dto.segments.len() <= max_segments as usize, Error::InvalidParameter(2))?;
         let notifies = notifies(dto.flags, allowed, limits.request_mode, flags_argument)?;
         let request = ep.requests.staged();
-        (request.op, request.cookie, request.notifies) = (op, dto.cookie, notifies);
-        (request.role, request.awaited) = Default::default();
-        request.fenced = dto.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0;
-        request.suppressed = dto.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0;
-        request.solicited = dto.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0;
+        request.describe(op, dto, notifies);
         self.keys.check(&self.memory, ep.links.pz, dto.segments, written, &mut request.buffer)?;
         require(written || request.buffer.length <= limits.message_size, Error::Length)?;
         Ok(ep)

@@ -43,6 +43,20 @@ pub(super) struct Lmr {
     pub region: Arc<Region>,
     /// RMRs that are bound, or being bound, to it.
     pub windows: u32,
+    /// Its memory, if the provider allocated that.
+    pages: Option<Allocated>,
+}
+
+/// What is left of a freed LMR. Drop it after [`Device::revoked`].
+pub struct Freed {
+    key: [u32; 1],
+    _pages: Option<Allocated>,
+}
+
+impl AsRef<[u32]> for Freed {
+    fn as_ref(&self) -> &[u32] {
+        &self.key
+    }
 }
 
 /// The part of an LMR that posts look at.
@@ -90,6 +104,11 @@ impl Region {
     #[inline(always)]
     pub fn is_live(&self) -> bool {
         self.live.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn answers_to(&self, local_key: u32) -> bool {
+        self.registration.local_key == local_key && self.is_live()
     }
 
     /// The address by which the consumer names the first byte (LMR-9).
@@ -151,17 +170,47 @@ impl Memory {
             let range = Range { address, length, access, zero_based };
             let registration =
                 self.registrar.register(zone, range).map_err(|no| no.error(DAT_RESOURCE_MEMORY_REGION))?;
-            let (live, copies) = (AtomicBool::new(true), Box::default());
-            let region = |lmr| Arc::new(Region { lmr, pz, range, registration, live, copies });
-            let created = self.record(DCNT_IA_LMR_CREATE, |books| {
-                let lmr = books.lmrs.insert(|lmr| Lmr { source, region: region(lmr), windows: 0 })?;
-                books.by_local_key.insert(registration.local_key, lmr);
-                books.by_remote_key.insert(registration.remote_key, lmr);
-                Ok(lmr)
-            });
-            created.inspect_err(|_| self.registrar.deregister(registration))
+            self.add_lmr(source, pz, range, registration, None)
         })?;
         self.lmr_query(lmr)
+    }
+
+    /// `dat_rudapl_lmr_alloc`.
+    pub fn lmr_alloc(&self, pz: Handle, length: u64, privileges: DAT_MEM_PRIV_FLAGS) -> Result<LmrInfo> {
+        let lmr = self.in_pz(pz, |zone| {
+            require(length > 0, Error::Length)?;
+            require(length <= self.capabilities.max_lmr_size, Error::InvalidParameter(2))?;
+            let access = Access::from_bits(privileges).ok_or(Error::InvalidParameter(3))?;
+            let (registration, pages) =
+                self.registrar.allocate(zone, length, access).map_err(|no| no.error(DAT_RESOURCE_MEMORY))?;
+            let range = Range { address: registration.origin, length, access, zero_based: false };
+            self.add_lmr(LmrSource::Virtual { address: range.address }, pz, range, registration, Some(pages))
+        })?;
+        self.lmr_query(lmr)
+    }
+
+    fn add_lmr(
+        &self,
+        source: LmrSource,
+        pz: Handle,
+        range: Range,
+        registration: Registration,
+        mut pages: Option<Allocated>,
+    ) -> Result<Handle> {
+        let (live, copies) = (AtomicBool::new(true), Box::default());
+        let region = |lmr| Arc::new(Region { lmr, pz, range, registration, live, copies });
+        let created = self.record(DCNT_IA_LMR_CREATE, |books| {
+            let lmr = books.lmrs.insert(|lmr| Lmr {
+                source,
+                region: region(lmr),
+                windows: 0,
+                pages: pages.take(),
+            })?;
+            books.by_local_key.insert(registration.local_key, lmr);
+            books.by_remote_key.insert(registration.remote_key, lmr);
+            Ok(lmr)
+        });
+        created.inspect_err(|_| self.registrar.deregister(registration))
     }
 
     /// `dat_lmr_query`.
@@ -179,21 +228,21 @@ impl Memory {
         })
     }
 
-    /// `dat_lmr_free` (LMR-6, LMR-7). Returns the key for [`Device::revoked`].
-    pub fn lmr_free(&self, lmr: Handle) -> Result<u32> {
-        let region = self.record(DCNT_IA_LMR_FREE, |books| {
+    /// `dat_lmr_free` (LMR-6, LMR-7).
+    pub fn lmr_free(&self, lmr: Handle) -> Result<Freed> {
+        let (region, pages) = self.record(DCNT_IA_LMR_FREE, |books| {
             require(books.lmrs.get(lmr)?.windows == 0, Error::InvalidState(DAT_INVALID_STATE_LMR_IN_USE))?;
-            let region = books.lmrs.remove(lmr.index).region;
+            let Lmr { region, pages, .. } = books.lmrs.remove(lmr.index);
             books.by_local_key.remove(&region.registration.local_key);
             books.by_remote_key.remove(&region.registration.remote_key);
             region.live.store(false, Ordering::Relaxed);
             self.epoch.fetch_add(1, Ordering::Release);
-            Ok(region)
+            Ok((region, pages))
         })?;
         drop(region.copies.write());
         self.registrar.deregister(region.registration);
         self.release_pz(region.pz);
-        Ok(region.registration.remote_key)
+        Ok(Freed { key: [region.registration.remote_key], _pages: pages })
     }
 
     /// `dat_lmr_sync_rdma_read` and `dat_lmr_sync_rdma_write`: memory is coherent, so they only check (LMR-8).

@@ -14,7 +14,7 @@ use rudapl_abi::*;
 
 use self::lmr::Lmr;
 pub(crate) use self::lmr::{Exposed, Region};
-pub use self::lmr::{LmrInfo, LmrSource};
+pub use self::lmr::{Freed, LmrInfo, LmrSource};
 use self::rmr::Rmr;
 pub use self::rmr::RmrInfo;
 use crate::error::require;

@@ -114,6 +114,7 @@ fn named(device: &Capabilities) -> Vec<(CString, CString)> {
         (DAT_RUDAPL_ATTR_DEVICES, true),
         (DAT_RUDAPL_ATTR_TARGET_COMPLETION, true),
         (DAT_RUDAPL_ATTR_RMA_COUNTERS, true),
+        (DAT_RUDAPL_ATTR_LMR_ALLOC, true),
         (DAT_RUDAPL_ATTR_MULTI_RECV, device.waits_for_recv()),
     ];
     let c = |text: &str| CString::new(text).unwrap_or_default();

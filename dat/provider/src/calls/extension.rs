@@ -23,6 +23,7 @@ pub fn dat_extension_op<T: Adapter>(handle: Raw, op: DAT_EXTENDED_OP, mut rest: 
         DAT_RUDAPL_COUNTER_WAIT_OP => return rma_counter::wait::<T>(handle, rest),
         DAT_RUDAPL_COUNTER_FREE_OP => return handle.device::<T, _>(Kind::Counter, Device::counter_free),
         DAT_RUDAPL_SRQ_CREATE_MULTI_OP => return srq_create_multi::<T>(handle, rest),
+        DAT_RUDAPL_LMR_ALLOC_OP => return lmr_alloc::<T>(handle, rest),
         DAT_RUDAPL_POST_MULTI_RECV_OP => return post_multi_recv::<T>(handle, rest),
         _ => {}
     }
@@ -96,6 +97,20 @@ fn post_multi_recv<T: Adapter>(to: Raw, rest: &mut VaList) -> Result<()> {
             store: crate::args::store,
         };
         device.post_multi_recv(to, &recv)
+    })
+}
+
+fn lmr_alloc<T: Adapter>(pz: Raw, rest: &mut VaList) -> Result<()> {
+    let (length, privileges, lmr) = (rest.long(), rest.int(), rest.output());
+    let (lmr_context, rmr_context, start) = (rest.output(), rest.output(), rest.output::<*mut u8>());
+    pz.memory::<T, _>(Kind::Pz, |memory, pz| {
+        let (lmr, start) = (lmr.required(4)?, start.required(7)?);
+        let info = memory.lmr_alloc(pz, length, privileges)?;
+        lmr.set(to_c(info.handle));
+        lmr_context.set(info.lmr_context);
+        rmr_context.set(info.rmr_context);
+        start.set(pointer(info.range.address as usize));
+        Ok(())
     })
 }
 

@@ -116,7 +116,7 @@ fn revoke<T: Adapter, K: AsRef<[u32]>>(
 }
 
 pub fn dat_lmr_free<T: Adapter>(lmr: Raw) -> Result<()> {
-    revoke::<T, _>(lmr, Kind::Lmr, |memory, lmr| Ok([memory.lmr_free(lmr)?]))
+    revoke::<T, _>(lmr, Kind::Lmr, Memory::lmr_free)
 }
 
 pub fn dat_lmr_sync_rdma_read<T: Adapter>(

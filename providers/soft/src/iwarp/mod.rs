@@ -246,6 +246,24 @@ impl Iwarp {
             self.shared.poller.close(linger.into_socket());
         }
     }
+
+    #[inline(never)]
+    fn poll_sockets(&mut self, cx: &mut Cx<'_>) -> bool {
+        self.shared.polls += 1;
+        let (polls, mut worked) = (self.shared.polls, self.flush(cx));
+        for place in 0..Hot::PLACES {
+            if let Some(token) = self.hot.get(place, polls)
+                && let Slot::Stream(stream) = &mut self.slots[token]
+                && stream.receive(&mut self.shared, cx)
+            {
+                self.hot.warm(token, polls);
+                worked = true;
+            }
+        }
+        worked |= self.hot.wants_epoll(polls) && self.serve_sockets(cx);
+        self.report_disconnects(cx);
+        worked
+    }
 }
 
 impl Link for Iwarp {
@@ -305,26 +323,10 @@ impl Link for Iwarp {
     /// No address outlives a call: each piece of each payload is checked when it moves.
     fn revoked(&mut self, _cx: &mut Cx<'_>, _key: u32) {}
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, cx: &mut Cx<'_>) -> bool {
         // An IA whose peers are all on shared memory makes no system call. Service finds its callers.
-        if self.attached == 0 {
-            return false;
-        }
-        self.shared.polls += 1;
-        let (polls, mut worked) = (self.shared.polls, self.flush(cx));
-        for place in 0..Hot::PLACES {
-            if let Some(token) = self.hot.get(place, polls)
-                && let Slot::Stream(stream) = &mut self.slots[token]
-                && stream.receive(&mut self.shared, cx)
-            {
-                self.hot.warm(token, polls);
-                worked = true;
-            }
-        }
-        worked |= self.hot.wants_epoll(polls) && self.serve_sockets(cx);
-        self.report_disconnects(cx);
-        worked
+        self.attached > 0 && self.poll_sockets(cx)
     }
 
     fn ready(&mut self, cx: &mut Cx<'_>, _token: u64) {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rudapl_core::{Close, Ending, Fault, Request};
+use rudapl_core::{Close, Ending, Fault, Host, Remote, Source};
 
 use super::handshake::{Identity, Socket};
 use super::idle::Usage;
 use super::layout::{BROKEN, Connection, DISCONNECTED, REPLY_LINES, REQUEST_LINES, Side};
 use super::peer::Peer;
-use super::receive::Inbound;
+use super::receive::{BATCH, Inbound};
 use super::record::{DATA, RESENT};
 use super::ring::{Corrupt, Head, Reader, Ring, Writer};
 use super::send::Outbound;
@@ -158,6 +158,8 @@ pub struct Channel {
     their_replies: Reader<REPLY_LINES>,
     /// Its end has been reported.
     over: bool,
+    /// The last poll found a message.
+    streak: bool,
     /// Services since it last had work, while it is hot.
     pub idle: u8,
     pub is_hot: bool,
@@ -174,6 +176,7 @@ impl Channel {
             replies,
             their_replies: Reader::default(),
             over: false,
+            streak: false,
             idle: 0,
             is_hot: false,
             usage: Usage::default(),
@@ -190,10 +193,23 @@ impl Channel {
         {
             return self.poll_all(cx);
         }
-        self.inbound.is_ready(&self.wire) && {
-            let outcome = self.inbound.drain(&self.wire, &mut self.replies, cx);
-            self.note(cx, outcome)
+        self.outbound.burst = 0;
+        if !self.inbound.is_ready(&self.wire) {
+            self.streak = false;
+            return false;
         }
+        if !self.take_plain(cx.host) {
+            self.poll_all(cx);
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn take_plain(&mut self, host: &mut Host) -> bool {
+        // Looking behind a lone message could cost a cache miss before the consumer hears of it.
+        let limit = if std::mem::replace(&mut self.streak, true) { BATCH } else { 1 };
+        self.idle = 0;
+        self.inbound.take_plain(&self.wire, host, limit)
     }
 
     #[inline(never)]
@@ -241,8 +257,8 @@ impl Channel {
     }
 
     #[inline(always)]
-    pub fn send_now(&mut self, request: &Request) -> bool {
-        self.wire.peer_closed() == 0 && self.outbound.send_now(&self.wire, request)
+    pub fn finish_now(&mut self, source: Source, remote: Option<Remote>) -> bool {
+        self.wire.peer_closed() == 0 && self.outbound.finish_now(&self.wire, source, remote)
     }
 
     /// Starts what has been posted. Returns whether the connection has to be polled for it.

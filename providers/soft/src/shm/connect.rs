@@ -61,7 +61,7 @@ impl Drop for Offered {
         let Some([theirs, mine]) = self.0.as_ref().map(|shared| &shared.sides) else { return };
         mine.status.closed.store(BROKEN, SeqCst);
         let (guard, start) = (&theirs.guard, Instant::now());
-        while guard.state.load(SeqCst) != 0 && start.elapsed() < PATIENCE {
+        while guard.state.load(SeqCst) | guard.storing.load(SeqCst) != 0 && start.elapsed() < PATIENCE {
             guard.remote[3].store(0, SeqCst);
             guard.remote[1].store(0, SeqCst);
             std::thread::sleep(Duration::from_micros(100));

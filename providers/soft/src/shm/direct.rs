@@ -57,11 +57,24 @@ impl Wire {
     /// Writes to the peer's memory, at the address that `locate` gives once the guard is up.
     pub fn push(&self, from: Local<'_>, key: u32, locate: impl Fn() -> Option<u64>) -> Result<(), Failure> {
         let local: Iovecs = Span::of(from.buffer, from.offset, from.length).map(Span::iovec).collect();
-        let (address, length) = (locate().ok_or(Failure::Denied)?, from.length as usize);
+        self.push_pieces(&local, from.length as usize, from.last, key, locate)
+    }
+
+    /// [`Wire::push`] of `length` bytes in these pieces.
+    #[inline(always)]
+    pub fn push_pieces(
+        &self,
+        local: &[libc::iovec],
+        length: usize,
+        last: bool,
+        key: u32,
+        locate: impl Fn() -> Option<u64>,
+    ) -> Result<(), Failure> {
+        let address = locate().ok_or(Failure::Denied)?;
         // The kernel finishes one `iovec` before it starts the next.
-        let tail = if from.last { last_word(address, length) } else { 0 };
+        let tail = if last { last_word(address, length) } else { 0 };
         let body = if tail == length { length } else { length - tail };
-        self.copy(libc::SYS_process_vm_writev, &local, address, [body, length - body], key, || {
+        self.copy(libc::SYS_process_vm_writev, local, address, [body, length - body], key, || {
             locate() == Some(address)
         })
     }
@@ -81,6 +94,7 @@ impl Wire {
         Ok(tail)
     }
 
+    #[inline(always)]
     fn copy(
         &self,
         call: libc::c_long,
@@ -123,7 +137,10 @@ impl Wire {
 
     /// Once this returns, the peer is not copying with `key`, or with any key if there is none.
     pub fn stop_copy(&self, key: Option<u32>) {
-        let Guard { state, key: in_use, remote } = &self.theirs().guard;
+        let Guard { state, key: in_use, remote, storing } = &self.theirs().guard;
+        if key.is_none() {
+            self.wait_while(|| storing.load(SeqCst) != 0);
+        }
         let concerned = || key.is_none_or(|key| key == in_use.load(Relaxed));
         if state.load(SeqCst) != BUSY
             || !concerned()
@@ -136,17 +153,22 @@ impl Wire {
             // The tail first: with only the body gone, its data would land there.
             remote[3].store(0, SeqCst);
             remote[1].store(0, SeqCst);
-            let start = Instant::now();
-            while state.load(SeqCst) & BUSY != 0 {
-                if start.elapsed() < Duration::from_micros(200) {
-                    std::thread::yield_now();
-                } else if start.elapsed() < PATIENCE && self.peer.pid != 0 && self.peer.may_be_copying() {
-                    std::thread::sleep(Duration::from_micros(100));
-                } else {
-                    break;
-                }
-            }
+            self.wait_while(|| state.load(SeqCst) & BUSY != 0);
         }
         state.fetch_and(!CANCELLING, SeqCst);
+    }
+
+    /// Waits for a copy of the peer's to end, unless that is stopped or dead.
+    fn wait_while(&self, is_copying: impl Fn() -> bool) {
+        let start = Instant::now();
+        while is_copying() {
+            if start.elapsed() < Duration::from_micros(200) {
+                std::thread::yield_now();
+            } else if start.elapsed() < PATIENCE && self.peer.pid != 0 && self.peer.may_be_copying() {
+                std::thread::sleep(Duration::from_micros(100));
+            } else {
+                break;
+            }
+        }
     }
 }

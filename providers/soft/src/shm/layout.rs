@@ -62,6 +62,8 @@ pub struct Guard {
     pub key: AtomicU32,
     /// Two `iovec`s, which the kernel reads from here.
     pub remote: [AtomicU64; 4],
+    /// It is copying through a mapping instead.
+    pub storing: AtomicU32,
 }
 
 /// While this side pulls one half of a large message, the sender may push the other.

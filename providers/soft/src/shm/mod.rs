@@ -10,6 +10,7 @@ mod direct;
 pub(crate) mod handshake;
 mod idle;
 pub(crate) mod layout;
+mod mapped;
 mod peer;
 mod pull;
 mod receive;
@@ -24,7 +25,7 @@ use std::sync::Weak;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use rudapl_core::{Close, Ending, Fault, ListenerId, Request};
+use rudapl_core::{Close, Ending, Fault, ListenerId, Remote, Source};
 use rudapl_provider::fork::Fd;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -101,11 +102,11 @@ impl Shm {
         })
     }
 
-    /// See `Transport::send_now`.
+    /// See `Transport::finish_now`.
     #[inline(always)]
-    pub fn send_now(&mut self, conn: Conn, request: &Request) -> bool {
+    pub fn finish_now(&mut self, conn: Conn, source: Source, remote: Option<Remote>) -> bool {
         let Some(channel) = channel(&mut self.entries, conn) else { return false };
-        channel.send_now(request)
+        channel.finish_now(source, remote)
     }
 
     #[inline]

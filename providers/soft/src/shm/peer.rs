@@ -2,14 +2,16 @@
 
 use std::io;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rudapl_provider::fork::Fd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::bell::Bell;
 use super::handshake::Identity;
+use super::mapped::Mappings;
 use crate::keys::KeyTable;
 use crate::mapping::{Mapping, Mode};
 use crate::span::Span;
@@ -21,13 +23,23 @@ pub struct Peer {
     pub pid: u32,
     /// We may copy straight from and to its memory.
     pub reachable: bool,
+    /// We may try to map the memory that it has allocated.
+    pub may_map: bool,
+    pub mappings: Mutex<Mappings>,
     pidfd: Option<Fd>,
-    seen_alive: Mutex<Instant>,
+    seen_alive: AtomicU64,
+}
+
+/// Milliseconds, by a clock that takes next to no time to read.
+#[inline(always)]
+fn roughly_now() -> u64 {
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
 }
 
 impl Peer {
-    /// Far less than the time that a pid takes to come round again.
-    const TRUST: Duration = Duration::from_millis(10);
+    /// In milliseconds: far less than the time that a pid takes to come round again.
+    const TRUST: u64 = 10;
 
     /// `pid` is what the kernel says of the peer.
     pub fn new(identity: &Identity, pid: u32, bell: &Fd, keys: &Fd, may_copy: bool) -> io::Result<Self> {
@@ -49,20 +61,25 @@ impl Peer {
             pid,
             reachable,
             pidfd: pidfd.map(Fd::new),
-            seen_alive: Mutex::new(Instant::now()),
+            seen_alive: AtomicU64::new(roughly_now()),
+            may_map: may_copy && pid != 0,
+            mappings: Mutex::default(),
         })
     }
 
     /// Whether the pid is still the peer's. We may have been stopped for hours since we last heard from it.
+    #[inline(always)]
     pub fn is_alive(&self) -> bool {
-        let (Some(pidfd), Ok(mut seen)) = (&self.pidfd, self.seen_alive.lock()) else { return true };
-        let now = Instant::now();
-        if now - *seen < Self::TRUST {
-            return true;
-        }
+        let now = roughly_now();
+        now.wrapping_sub(self.seen_alive.load(Ordering::Relaxed)) < Self::TRUST || self.check_alive(now)
+    }
+
+    #[cold]
+    fn check_alive(&self, now: u64) -> bool {
+        let Some(pidfd) = &self.pidfd else { return true };
         let alive = poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) != Ok(1);
         if alive {
-            *seen = now;
+            self.seen_alive.store(now, Ordering::Relaxed);
         }
         alive
     }

@@ -13,7 +13,7 @@ use crate::link::Cx;
 use crate::span::{Span, scatter};
 
 /// The most records that one poll takes.
-const BATCH: usize = 32;
+pub const BATCH: usize = 32;
 
 #[derive(Default)]
 pub struct Inbound {
@@ -86,21 +86,57 @@ impl Inbound {
         self.ring.position()
     }
 
-    /// Takes a batch of records, and says whether there was any work.
+    /// Takes up to `limit` whole, plain Sends. Returns `false` if it has met anything else.
     #[inline(always)]
-    pub fn drain(&mut self, wire: &Wire, replies: &mut Replies, cx: &mut Cx<'_>) -> Result<bool, Break> {
-        let start = self.ring.position();
-        let mut must_ring = false;
-        let outcome = self.take_batch(wire, replies, cx, &mut must_ring);
-        if self.ring.position() != start {
-            self.ring.publish(&wire.mine().requests_done.0);
+    pub fn take_plain(&mut self, wire: &Wire, host: &mut Host, limit: usize) -> bool {
+        let mut all_plain = true;
+        for _ in 0..limit {
+            let Some(record) = self.ring.peek(wire.their_requests()).transpose() else { break };
+            let is_whole = |(head, body): &(Head, Span<'_>)| {
+                (head.kind, head.flags, head.total as usize, self.done) == (SEND, 0, body.len(), 0)
+            };
+            let taken = record.ok().filter(is_whole).filter(
+                #[inline(always)]
+                |&(head, body)| {
+                    host.receive_now(
+                        wire.setup.qp,
+                        head.total,
+                        #[inline(always)]
+                        |to| scatter(to, 0, body, true),
+                    )
+                },
+            );
+            let Some((_, body)) = taken else {
+                all_plain = false;
+                break;
+            };
+            self.ring.advance(body);
         }
+        self.publish(wire, false);
+        all_plain
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, wire: &Wire, must_ring: bool) {
+        self.ring.publish(&wire.mine().requests_done.0);
         // A sender that waits for room has filled well over a quarter of the ring.
         if must_ring || self.ring.position() - self.rung >= REQUEST_LINES as u64 / 4 {
             self.rung = self.ring.position();
             wire.ring();
         }
-        outcome.map(|()| must_ring || self.ring.position() != start)
+    }
+
+    /// Takes a batch of records, and says whether there was any work.
+    #[inline(never)]
+    pub fn drain(&mut self, wire: &Wire, replies: &mut Replies, cx: &mut Cx<'_>) -> Result<bool, Break> {
+        let start = self.ring.position();
+        let mut must_ring = false;
+        let outcome = self.take_batch(wire, replies, cx, &mut must_ring);
+        let worked = must_ring || self.ring.position() != start;
+        if worked {
+            self.publish(wire, must_ring);
+        }
+        outcome.map(|()| worked)
     }
 
     #[inline(always)]

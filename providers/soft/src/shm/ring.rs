@@ -9,6 +9,8 @@ use crate::span::Span;
 
 const LINE: usize = 64;
 const HEAD: usize = 16;
+/// The largest body of a record of one line.
+pub const ONE_LINE: usize = LINE - HEAD;
 /// Fills the lines up to the end of the ring. Kind 0 is nothing.
 const PADDING: u8 = u8::MAX;
 
@@ -75,6 +77,18 @@ impl<const LINES: usize> Writer<LINES> {
         // Pairs with `Reader::publish`: the reader has finished with those lines.
         self.done = done.load(Ordering::Acquire).clamp(self.done, self.head);
         self.done
+    }
+
+    /// Whether the reader is known to have taken every record.
+    #[inline(always)]
+    pub fn is_drained(&mut self, done: &AtomicU64) -> bool {
+        self.done == self.head || self.refresh(done) == self.head
+    }
+
+    /// The place of a record so many lines on, if that is known to be free.
+    #[inline(always)]
+    pub fn ahead<'a>(&self, ring: &'a Ring<LINES>, lines: u64) -> Option<Span<'a>> {
+        ring.body(self.head + lines, 0).filter(|_| self.head + lines - self.done < LINES as u64)
     }
 
     /// Adds a record, whose body of at most a quarter of the ring `fill` writes, unless there is no room.

@@ -6,21 +6,26 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
-use rudapl_core::{Access, Buffer, Fault, Op, Remote, Request};
+use rudapl_core::{Access, Buffer, Fault, Op, Remote, Request, Source};
 
 use super::channel::{Break, Replies, Wire};
 use super::direct::{Failure, Local};
 use super::layout::REQUEST_LINES;
+use super::mapped::Window;
 use super::pull::help;
 use super::record::*;
-use super::ring::{Corrupt, Head, Writer};
+use super::ring::{Corrupt, Head, ONE_LINE, Writer};
 use crate::link::Cx;
-use crate::span::{Span, gather, scatter};
+use crate::span::{Span, gather, gather_in_order, scatter};
 
 /// Up to this size, two copies through the ring beat the system call of one.
 const EAGER: u32 = 16 << 10;
 /// Up to this size, a Write or Read that cannot go straight at once takes the ring instead of waiting.
 const SMALL: u32 = 4 << 10;
+/// After this many Sends with no poll between, the lines that later ones will take are asked for, this far ahead.
+/// The next atomic operation waits for a store, so each Send would otherwise wait for the peer's cache.
+const BURST: u32 = 2;
+const AHEAD: u64 = 8;
 
 pub struct Outbound {
     ring: Writer<REQUEST_LINES>,
@@ -35,6 +40,10 @@ pub struct Outbound {
     flights: VecDeque<Flight>,
     unanswered: u32,
     pause: Option<Pause>,
+    /// Sends since the last poll.
+    pub burst: u32,
+    /// The peer's allocation that was used last.
+    window: Option<Window>,
 }
 
 /// Why the next request has not gone.
@@ -80,6 +89,8 @@ impl Outbound {
             flights: VecDeque::new(),
             unanswered: 0,
             pause: None,
+            burst: 0,
+            window: None,
         }
     }
 
@@ -108,15 +119,74 @@ impl Outbound {
         self.oldest().filter(|_| start <= self.ring.refresh(&wire.theirs().requests_done.0))
     }
 
-    /// Sends a message of one record, if there is room. Nothing may be outstanding.
+    /// Carries out a Send of one record or a Write of one slice, if it can go at once. Nothing may be outstanding.
     #[inline(always)]
-    pub fn send_now(&mut self, wire: &Wire, request: &Request) -> bool {
-        let sent = request.buffer.length() <= FRAGMENT && self.send(wire, request, None).is_ok();
-        if sent {
-            self.next += 1;
+    pub fn finish_now(&mut self, wire: &Wire, source: Source, remote: Option<Remote>) -> bool {
+        let from = Span::posted(&source);
+        let finished = match remote {
+            Some(remote) => self.write_now(wire, from, remote),
+            None if from.len() <= ONE_LINE => self.send_whole(wire, from),
+            None => self.send_lines(wire, from),
+        };
+        self.next += u64::from(finished);
+        finished
+    }
+
+    #[inline(always)]
+    fn send_whole(&mut self, wire: &Wire, from: Span<'_>) -> bool {
+        let head = Head { kind: SEND, total: from.len() as u32, ..Head::default() };
+        let pushed = self.push(
+            wire,
+            head,
+            from.len(),
+            #[inline(always)]
+            |body| body.fill(from),
+        );
+        if pushed.is_ok() {
+            self.burst = self.burst.saturating_add(1);
+            if self.burst > BURST
+                && let Some(line) = self.ring.ahead(wire.my_requests(), AHEAD)
+            {
+                line.prefetch();
+            }
             wire.ring();
         }
-        sent
+        pushed.is_ok()
+    }
+
+    #[inline(never)]
+    fn send_lines(&mut self, wire: &Wire, from: Span<'_>) -> bool {
+        from.len() <= FRAGMENT as usize && self.send_whole(wire, from)
+    }
+
+    #[inline(always)]
+    fn write_now(&mut self, wire: &Wire, from: Span<'_>, remote: Remote) -> bool {
+        if from.len() > SLICE as usize || !self.ring.is_drained(&wire.theirs().requests_done.0) {
+            return false;
+        }
+        let Some(window) = self.window(wire, remote.key) else { return write_across(wire, from, remote) };
+        window.reach(
+            wire,
+            remote,
+            from.len() as u32,
+            Access::REMOTE_WRITE,
+            #[inline(always)]
+            |to| to.fill_last(from),
+        )
+    }
+
+    /// The peer's memory that has this key, if that is mapped here.
+    #[inline(always)]
+    fn window(&mut self, wire: &Wire, key: u32) -> Option<&Window> {
+        if !self.window.as_ref().is_some_and(|window| window.is_for(wire, key)) {
+            return self.change_window(wire, key);
+        }
+        self.window.as_ref()
+    }
+
+    #[inline(never)]
+    fn change_window(&mut self, wire: &Wire, key: u32) -> Option<&Window> {
+        Some(self.window.insert(Window::open(wire, key)?))
     }
 
     /// Starts as many requests as can go, and says whether anything did.
@@ -305,10 +375,11 @@ impl Outbound {
         write: bool,
     ) -> Result<bool, Pause> {
         let (offset, left) = (self.offset, buffer.length() - self.offset);
-        if left == 0 || self.began.is_some() || !wire.is_direct() {
+        if left == 0 || self.began.is_some() || (self.window(wire, remote.key).is_none() && !wire.is_direct())
+        {
             return Ok(false);
         }
-        if self.ring.refresh(&wire.theirs().requests_done.0) != self.ring.position() {
+        if !self.ring.is_drained(&wire.theirs().requests_done.0) {
             if left <= SMALL {
                 return Ok(false);
             }
@@ -324,9 +395,14 @@ impl Outbound {
         let access = if write { Access::REMOTE_WRITE } else { Access::REMOTE_READ };
         let rest = Remote { address: remote.address.wrapping_add(offset.into()), ..remote };
         let locate = || wire.peer.keys.check(wire.far_end, rest, left, access).ok();
-        let copied = match write {
-            true => wire.push(local, remote.key, locate),
-            false => wire.pull(local, remote.key, locate).map(|tail| tail.store(buffer)),
+        let copy = |far: Span<'_>| match (write, far.split(length as usize).0) {
+            (true, to) => gather_in_order(to, buffer, offset, local.last),
+            (false, from) => scatter(buffer, offset, from, local.last),
+        };
+        let copied = match self.window(wire, remote.key) {
+            Some(window) => window.reach(wire, rest, left, access, copy).then_some(()).ok_or(Failure::Denied),
+            None if write => wire.push(local, remote.key, locate),
+            None => wire.pull(local, remote.key, locate).map(|tail| tail.store(buffer)),
         };
         match copied {
             Ok(()) => {
@@ -416,6 +492,13 @@ impl Outbound {
         self.unanswered -= u32::from(left == 0);
         Ok(())
     }
+}
+
+/// A whole Write by system call. Whatever stops it, the general path meets that too.
+#[inline(never)]
+fn write_across(wire: &Wire, from: Span<'_>, remote: Remote) -> bool {
+    let locate = || wire.peer.keys.check(wire.far_end, remote, from.len() as u32, Access::REMOTE_WRITE).ok();
+    wire.push_pieces(&[from.iovec()], from.len(), true, remote.key, locate).is_ok()
 }
 
 fn rest_of(remote: Remote, offset: u32, length: u32) -> Target {

@@ -9,13 +9,13 @@ $(BUILD)/bench/probe: conformance/bench/probe.c
 	$(CC) $(CFLAGS) -O3 $(C_WARNINGS) -o $@ $<
 
 # With no run path, so that it can load either registry.
-$(BUILD)/bench/rounds: conformance/bench/rounds.c | all
+$(BUILD)/bench/rounds $(BUILD)/bench/devices: $(BUILD)/bench/%: conformance/bench/%.c | all
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(C_WARNINGS) -I$(BUILD)/include -o $@ $< -L$(BUILD)/lib -ldat2
+	$(CC) $(CFLAGS) $(C_WARNINGS) -pthread -I$(BUILD)/include -o $@ $< -L$(BUILD)/lib -ldat2
 
 bench-rig:
 	@$(NEED) ucx-utils libfabric-bin iproute2 python3
-	@$(MAKE) --no-print-directory PROFILE=$(PROFILE) soft cli $(BUILD)/bench/probe
+	@$(MAKE) --no-print-directory PROFILE=$(PROFILE) soft cli $(BUILD)/bench/probe $(BUILD)/bench/devices
 
 bench: bench-rig ## measure beside UCX and libfabric; ROWS=shm-latency picks rows
 	@$(BENCH) $(BENCH_FLAGS) $(ROWS)

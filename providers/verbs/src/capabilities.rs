@@ -11,6 +11,9 @@ use crate::wire;
 /// How deep an endpoint's queues may be at least. What the device has no room for waits in core.
 const LEAST_MAX_DTOS: u32 = 1 << 16;
 
+/// The vendor that Soft-RoCE reports.
+pub const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+
 /// The drivers that we know more of than verbs tell.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Driver {
@@ -29,7 +32,7 @@ pub fn describe(port: &Port) -> Capabilities {
     let Port { device, is_iwarp, .. } = *port;
     let has = |flags: ibv_device_cap_flags| device.device_cap_flags & flags.0 != 0;
     let driver = match device.vendor_id {
-        0xff_ffff => Driver::SoftRoce,
+        SOFT_ROCE_VENDOR => Driver::SoftRoce,
         0x02c9 | 0x15b3 => Driver::Mellanox,
         _ => Driver::Other,
     };

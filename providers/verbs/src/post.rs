@@ -6,6 +6,7 @@ use std::time::Duration;
 use rudapl_core::{Fault, Host, Op, Qp, Request, Segment};
 
 use crate::adapter::Verbs;
+use crate::capabilities::SOFT_ROCE_VENDOR;
 use crate::close::IWARP_GRACE;
 use crate::datagram::{QKEY, Routes};
 use crate::endpoint::{Endpoint, Kind};
@@ -45,7 +46,10 @@ impl Verbs {
                     host.watch_always();
                     posted
                 }
-                _ => endpoint.post_transfer(request, waited, &mut self.routes),
+                _ if request.fenced && self.port.device.vendor_id == SOFT_ROCE_VENDOR => {
+                    endpoint.post_when_idle(request, &mut self.routes)
+                }
+                _ => endpoint.post_transfer(request, request.fenced, waited, &mut self.routes),
             };
             match posted {
                 Ok(()) => {}
@@ -145,18 +149,29 @@ impl Verbs {
 }
 
 impl Endpoint {
+    /// Keeps a fence without the device. Soft-RoCE's waits for every Read that it has begun, so when it resends a
+    /// fenced request it waits for the later ones too, and for ever (`rxe_wqe_is_fenced` in `rxe_req.c`).
+    #[cold]
+    fn post_when_idle(&mut self, request: &Request, routes: &mut Routes) -> Result<(), Obstacle> {
+        if !self.sends.is_idle() {
+            return Err(Obstacle::Busy);
+        }
+        self.post_transfer(request, false, true, routes)
+    }
+
     #[inline(always)]
     fn post_transfer(
         &mut self,
         request: &Request,
+        mut fenced: bool,
         waited: bool,
         routes: &mut Routes,
     ) -> Result<(), Obstacle> {
         if !self.sends.has_room() {
             return Err(Obstacle::Busy);
         }
-        let Request { op, buffer, fenced, suppressed, .. } = request;
-        let (mut fenced, mut segments) = (*fenced, buffer.segments());
+        let Request { op, buffer, suppressed, .. } = request;
+        let mut segments = buffer.segments();
         let fetches = matches!(op, Op::Read { .. } | Op::FetchAdd { .. } | Op::CompareSwap { .. });
         if fetches {
             if self.reads.1 == 0 {

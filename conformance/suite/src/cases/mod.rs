@@ -3,6 +3,7 @@
 //! A required case checks only what the rules require, so that it can judge any vendor. What rudapl adds
 //! goes in a case of its own, at the level `Ruling`.
 
+mod allocation;
 mod app;
 mod cno;
 mod connect;
@@ -66,6 +67,7 @@ pub fn all() -> impl Iterator<Item = Case> {
         device::CASES,
         device_memory::CASES,
         device_progress::CASES,
+        allocation::CASES,
         table::CASES,
     ];
     groups.into_iter().flatten().copied()

@@ -1,6 +1,6 @@
 //! Buffers, protection zones and memory regions.
 
-use super::*;
+use super::{extension::extension, *};
 use std::sync::atomic::{AtomicU8, Ordering};
 
 /// Page-aligned memory that starts as zeros and is never unmapped. A provider may change it at any time.
@@ -167,6 +167,19 @@ impl Ia {
 }
 
 impl Pz {
+    /// `dat_rudapl_lmr_alloc`. A case must leave the bytes alone once it has freed the LMR.
+    pub fn allocate(self, length: usize, privileges: u32) -> Dat<Mem> {
+        let (mut lmr_context, mut rmr_context, mut start) = (0, 0, std::ptr::null::<AtomicU8>());
+        let (local, remote, memory) = (&raw mut lmr_context, &raw mut rmr_context, &raw mut start);
+        let lmr = self.create(|out| {
+            extension!(self, DAT_RUDAPL_LMR_ALLOC_OP, length as u64, privileges, out, local, remote, memory)
+        })?;
+        // SAFETY: the provider has mapped that many bytes there, and atomics allow other writers.
+        let buffer = Buffer(unsafe { std::slice::from_raw_parts(start, length) });
+        let registered = (buffer.address(), length as u64);
+        Ok(Mem { buffer, lmr: Lmr(lmr), lmr_context, rmr_context, registered })
+    }
+
     pub fn query(self, mask: u32) -> Dat<DAT_PZ_PARAM> {
         output(|out| call!(self, dat_pz_query(self.raw(), mask, out)))
     }

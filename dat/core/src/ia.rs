@@ -52,6 +52,7 @@ impl<T: Transport> Device<T> {
             crs: Table::new(issuer, Kind::Cr, MAX_OBJECTS),
             srqs: Table::new(issuer, Kind::Srq, capabilities.max_srqs),
             multis: Default::default(),
+            feeds: Default::default(),
             mailboxes: Default::default(),
             rma_counters: RmaCounters::new(issuer),
             memory,

@@ -59,8 +59,10 @@ impl RmaCounters {
     }
 
     /// The counters that a transfer through this endpoint could reach. One may come more than once.
-    fn of<'a>(&'a self, ep: &'a Ep) -> impl Iterator<Item = Handle> {
-        let lmrs = self.lmrs.values().filter(|(pz, _)| *pz == ep.links.pz).flat_map(|(_, bound)| *bound);
+    fn of<'a>(&'a self, ep: &'a Ep, memory: &'a Memory) -> impl Iterator<Item = Handle> {
+        let lmrs =
+            self.lmrs.iter().filter(|(lmr, (pz, _))| *pz == ep.links.pz && memory.lmr_query(**lmr).is_ok());
+        let lmrs = lmrs.flat_map(|(_, (_, bound))| *bound);
         ep.rma_counters.into_iter().chain(lmrs).filter(|_| ep.attr.rma_counters)
     }
 }
@@ -74,10 +76,10 @@ impl Ep {
 }
 
 impl Host {
-    /// The peer has finished so many Writes and Reads with this key.
-    pub(crate) fn count_transfers(&mut self, qp: Qp, key: u32, amounts: [u64; 2]) {
+    /// The peer has finished so many Writes and Reads with this key. Empty ones have none.
+    pub(crate) fn count_transfers(&mut self, qp: Qp, key: Option<u32>, amounts: [u64; 2]) {
         let (ep, RmaCounters { table, lmrs, .. }) = (&self.eps[qp], &mut self.rma_counters);
-        let exposed = if lmrs.is_empty() { None } else { self.keys.exposed(&self.memory, key) };
+        let exposed = key.filter(|_| !lmrs.is_empty()).and_then(|key| self.keys.exposed(&self.memory, key));
         let of_lmr = exposed.and_then(|exposed| lmrs.get(&exposed.lmr)).filter(|(pz, _)| *pz == ep.links.pz);
         let of_lmr = of_lmr.map(|(_, bound)| *bound).unwrap_or_default();
         for ((of_ep, of_lmr), amount) in ep.rma_counters.into_iter().zip(of_lmr).zip(amounts) {
@@ -95,7 +97,7 @@ impl Host {
 
     /// The endpoint's connection has broken.
     pub(crate) fn count_error(&mut self, qp: Qp) {
-        let mut concerned: Vec<_> = self.rma_counters.of(&self.eps[qp]).collect();
+        let mut concerned: Vec<_> = self.rma_counters.of(&self.eps[qp], &self.memory).collect();
         concerned.sort_by_key(|handle| handle.serial);
         concerned.dedup();
         for handle in concerned {
@@ -108,7 +110,9 @@ impl Host {
     /// Refuses to let a counter stay silent about transfers that it cannot see.
     fn check_peers(&self, counter: Handle) -> Result<()> {
         let mut uncounted = self.mailboxes.eps.iter().map(|&qp| &self.eps[qp]).filter(|ep| ep.is_uncounted());
-        let Some(ep) = uncounted.find(|ep| self.rma_counters.of(ep).any(|other| other == counter)) else {
+        let Some(ep) =
+            uncounted.find(|ep| self.rma_counters.of(ep, &self.memory).any(|other| other == counter))
+        else {
             return Ok(());
         };
         log::error!("EP {}: its peer lacks the EP attribute RUDAPL_RMA_COUNTERS", ep.handle.index);

@@ -179,7 +179,11 @@ impl Host {
         let (evd, is_plain) = (ep.links.recv_evd, ep.mailbox.is_none() && ep.multi.is_none());
         ep.queued = ep.queued.wrapping_add(is_plain.into());
         match (arrival, fault) {
-            (Arrival::Invalidate(key), _) => self.memory.invalidated(key),
+            (Arrival::Invalidate(key), _) => {
+                // While the key still leads to its LMR.
+                self.take_counts(qp);
+                self.memory.invalidated(key);
+            }
             (_, None | Some(Fault::Flushed)) => {}
             (_, Some(fault)) => log::warn!("EP {qp}: a Recv has failed: {fault:?}"),
         }

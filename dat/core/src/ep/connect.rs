@@ -267,6 +267,7 @@ impl<T: Transport> Device<T> {
         self.cancel_lookups(qp);
         self.transport.close(&mut self.host, qp, how);
         self.host.stop_waiting(qp);
+        self.host.sender_gone(qp);
         self.host.take_counts(qp);
     }
 

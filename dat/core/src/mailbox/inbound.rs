@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::wire::{Nonsense, RECORD_WORDS, Record};
+use super::wire::{NO_KEY, Nonsense, RECORD_WORDS, Record};
 use super::*;
 
 /// A peer's Write or Read that has completed here.
@@ -20,7 +20,16 @@ impl Mailbox {
     fn peek(&self) -> std::result::Result<Option<Record>, Nonsense> {
         let words = self.scratch.words(INBOX + self.taken as usize % RECORDS * RECORD_WORDS);
         // The transfer was placed before its record.
-        Record::decode(std::array::from_fn(|word| words[word].load(Acquire)), self.taken)
+        let record = Record::decode(std::array::from_fn(|word| words[word].load(Acquire)), self.taken)?;
+        // Any other could never be taken, and the notices behind it would pass for plain messages.
+        let makes_sense = match record {
+            Some(Record::Count { .. }) => self.agreed.contains(Features::COUNTS),
+            Some(Record::Notice { message, .. }) => {
+                self.agreed.contains(Features::NOTICES) && message.wrapping_sub(self.received) as i32 >= 0
+            }
+            None => true,
+        };
+        if makes_sense { Ok(record) } else { Err(Nonsense) }
     }
 
     fn advance(&mut self) {
@@ -45,11 +54,11 @@ impl Host {
             match mailbox.peek() {
                 Ok(Some(Record::Count { key, writes, reads })) => {
                     mailbox.advance();
-                    self.count_transfers(qp, key, [writes, reads]);
+                    self.count_transfers(qp, (key != NO_KEY).then_some(key), [writes, reads]);
                 }
                 Ok(_) => return taken > 0,
                 Err(Nonsense) => {
-                    self.begin_ending(qp, Ending::Violated);
+                    self.refuse_record(qp);
                     return false;
                 }
             }
@@ -57,26 +66,35 @@ impl Host {
         true
     }
 
+    fn refuse_record(&mut self, qp: Qp) {
+        if !self.is_ending(qp) {
+            log::warn!("EP {qp}: the peer has written a record that makes no sense");
+        }
+        self.begin_ending(qp, Ending::Violated);
+    }
+
     /// A message has arrived: returns the transfer that it ends, if any.
     pub(crate) fn take_notice(&mut self, qp: Qp) -> std::result::Result<Option<Notice>, Fault> {
         self.take_counts(qp);
         let ep = &mut self.eps[qp];
         let Some(mailbox) = ep.mailbox.as_deref_mut() else { return Ok(None) };
-        let (number, agreed) = (mailbox.received, mailbox.agreed);
+        let (number, agreed, record) = (mailbox.received, mailbox.agreed, mailbox.peek());
         mailbox.received = number.wrapping_add(1);
-        let (is_read, remote, length) = match mailbox.peek() {
-            Ok(Some(Record::Notice { message, is_read, remote, length }))
-                if message == number && agreed.contains(Features::NOTICES) =>
-            {
+        let (is_read, remote, length) = match record {
+            Ok(Some(Record::Notice { message, is_read, remote, length })) if message == number => {
                 (is_read, remote, length)
             }
-            _ => return Ok(None),
+            Ok(_) => return Ok(None),
+            Err(Nonsense) => {
+                self.refuse_record(qp);
+                return Err(Fault::BadResponse);
+            }
         };
         mailbox.advance();
         let access = if is_read { Access::REMOTE_READ } else { Access::REMOTE_WRITE };
         let exposed = self.keys.exposed(&self.memory, remote.key).filter(|exposed| exposed.pz == ep.links.pz);
         let address = exposed.and_then(|exposed| exposed.locate(remote.address, length, access));
-        let Some(address) = address.or((length == 0).then_some(0)) else {
+        let Some(address) = (length == 0).then_some(0).or(address) else {
             log::warn!(
                 "EP {qp}: the peer reports a transfer of {length} bytes that {remote:x?} does not allow"
             );
@@ -84,7 +102,11 @@ impl Host {
             return Err(Fault::LocalProtection);
         };
         if agreed.contains(Features::COUNTS) {
-            self.count_transfers(qp, remote.key, [u64::from(!is_read), u64::from(is_read)]);
+            self.count_transfers(
+                qp,
+                (length > 0).then_some(remote.key),
+                [u64::from(!is_read), u64::from(is_read)],
+            );
         }
         Ok(Some(Notice { is_read, key: remote.key, address, length }))
     }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::wire::{RECORD_WORDS, Record};
+use super::wire::{NO_KEY, RECORD_WORDS, Record};
 use super::*;
 use crate::ep::Requests;
 use crate::host::Action;
@@ -64,6 +64,8 @@ pub(super) struct Outbound {
     was_stuck: bool,
     /// The consumer's requests that are not complete.
     posted: u32,
+    /// How many of the consumer's latest requests were suppressed.
+    unheard: u32,
     /// How the transfer in front of the next notice has ended.
     notified: Option<(Operation, u32, Option<Fault>)>,
 }
@@ -75,6 +77,13 @@ impl Outbound {
 
     fn is_waiting(&self) -> bool {
         !self.backlog.is_empty() || !self.counts.is_empty()
+    }
+
+    /// Whether `many` requests in a row were suppressed, in which case the count starts again.
+    fn take_unheard(&mut self, many: u32) -> bool {
+        let is_due = self.unheard >= many;
+        self.unheard *= u32::from(!is_due);
+        is_due
     }
 
     pub fn is_stuck(&self) -> bool {
@@ -151,6 +160,10 @@ impl Mailbox {
             }
         }
         let outbound = &mut self.outbound;
+        // Its LMR may be gone when its turn comes, so a device must check the key and not be handed the bytes.
+        if let Some(newest) = outbound.backlog.back_mut() {
+            newest.request.buffer.direct = false;
+        }
         if outbound.written - outbound.taken >= RECORDS as u64 / 2 && !outbound.asking && !outbound.resting {
             outbound.asking = true;
             let (op, buffer) = (Op::Read { remote: self.their(TAKEN) }, self.scratch.buffer(THEIR_TAKEN, 8));
@@ -162,6 +175,7 @@ impl Mailbox {
         if doomed {
             queue.doom_next();
         }
+        self.outbound.unheard = if request.suppressed { self.outbound.unheard.saturating_add(1) } else { 0 };
         let transfer = match request.op {
             Op::Write { remote, .. } => Some((remote, false)),
             Op::Read { remote } => Some((remote, true)),
@@ -169,7 +183,8 @@ impl Mailbox {
         };
         let Some(((remote, is_read), attached)) = transfer.zip(attached) else {
             if let (Some((remote, is_read)), true) = (transfer, self.agreed.contains(Features::COUNTS)) {
-                let (writes, reads) = self.outbound.counts.entry(remote.key).or_default();
+                let key = if request.buffer.length() == 0 { NO_KEY } else { remote.key };
+                let (writes, reads) = self.outbound.counts.entry(key).or_default();
                 *if is_read { reads } else { writes } += 1;
                 request.awaited = !is_read;
             }
@@ -252,7 +267,9 @@ impl<T: Transport> Device<T> {
         let before = ep.requests.len();
         mailbox.release(&mut ep.requests);
         let (is_stuck, is_new) = (mailbox.outbound.is_stuck(), ep.requests.len() > before);
-        let must_drain = ep.requests.is_doomed() || ep.state == EpState::DisconnectPending;
+        // A device signals by the length of its queue, which is longer than the consumer's.
+        let is_filling = T::OFFLOADED && mailbox.outbound.take_unheard(ep.limits.requests.div_ceil(2));
+        let must_drain = is_filling || ep.requests.is_doomed() || ep.state == EpState::DisconnectPending;
         if is_stuck && !std::mem::replace(&mut mailbox.outbound.was_stuck, true) {
             self.host.look_soon();
         } else if is_stuck {

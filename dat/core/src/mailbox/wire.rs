@@ -57,6 +57,9 @@ pub(super) enum Record {
     Notice { message: u32, is_read: bool, remote: Remote, length: u32 },
 }
 
+/// The key in the record of an empty transfer, which reaches no memory.
+pub(super) const NO_KEY: u32 = 0;
+
 pub(super) const RECORD_WORDS: usize = 4;
 const COUNT: u32 = 1;
 const WRITE: u32 = 2;
@@ -73,7 +76,7 @@ fn pair(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }
 
-/// The bytes are sealed, but are no record.
+/// The bytes are sealed, but are no record that the peer could have meant.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Nonsense;
 

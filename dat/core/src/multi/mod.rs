@@ -4,13 +4,15 @@
 //! in a slot of ours, and is packed once it is whole. A slow or dead sender therefore holds no part of a buffer, and
 //! a buffer's release cannot come before one of its messages.
 
+mod feed;
 mod pack;
 mod slots;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use rudapl_abi::*;
 
+pub(crate) use self::feed::Feeds;
 pub(crate) use self::pack::Arrived;
 use self::pack::Open;
 pub use self::pack::{MultiRecv, Sink};
@@ -22,9 +24,6 @@ use crate::*;
 /// A multi-receive queue's place in [`Host::multis`].
 pub(crate) type MultiId = usize;
 
-/// With this many events that the EVD has no room for, senders wait.
-const MOST_WITHHELD: usize = 1 << 16;
-
 /// The multi-receive buffers of an EP or an SRQ.
 pub(crate) struct Multi {
     owner: Handle,
@@ -34,20 +33,14 @@ pub(crate) struct Multi {
     /// Whole messages that wait for a buffer.
     arrived: VecDeque<Arrived>,
     buffers: VecDeque<Open>,
-    /// Events that wait for room on the EVD, and how many are on it.
-    withheld: VecDeque<Event>,
-    on_evd: u32,
+    /// See [`Host::sender_left`].
+    deserted: BTreeSet<Qp>,
 }
 
 impl Multi {
     /// Buffers that can still take messages.
     pub fn available(&self) -> usize {
         self.buffers.len()
-    }
-
-    /// Whether another message should start to arrive.
-    fn is_hungry(&self) -> bool {
-        !self.buffers.is_empty() && self.withheld.len() < MOST_WITHHELD
     }
 }
 
@@ -83,8 +76,7 @@ impl Host {
             slots,
             arrived: VecDeque::new(),
             buffers: VecDeque::new(),
-            withheld: VecDeque::new(),
-            on_evd: 0,
+            deserted: BTreeSet::new(),
         }))
     }
 
@@ -92,11 +84,9 @@ impl Host {
         self.multis[id].owner = owner;
     }
 
-    /// Releases the buffers, and gives the EVD every event, room or not.
     pub(crate) fn free_multi(&mut self, id: MultiId) {
         self.flush_multi(id);
-        let multi = self.multis.remove(id);
-        multi.withheld.into_iter().for_each(|event| self.push(multi.evd.index, event, true));
+        self.multis.remove(id);
     }
 
     /// The queue of this EP or SRQ, if it has one of its own.
@@ -106,48 +96,45 @@ impl Host {
         id.ok()?.filter(|&id| self.multis[id].owner == owner)
     }
 
-    fn report(&mut self, id: MultiId, event: Event) {
-        self.multis[id].withheld.push_back(event);
-        self.feed_evd(id);
+    /// Whether another message should start to arrive.
+    fn is_hungry(&self, id: MultiId) -> bool {
+        let multi = &self.multis[id];
+        !multi.buffers.is_empty() && !self.feeds.is_choked(multi.evd)
     }
 
-    /// One post makes any number of events, so no consumer could size an EVD for them. They take at most half of it.
-    fn feed_evd(&mut self, id: MultiId) {
-        let evd = self.multis[id].evd.index;
-        let share = (self.evds[evd].qlen() / 2).max(1);
-        while self.multis[id].on_evd < share
-            && let Some(event) = self.multis[id].withheld.pop_front()
-        {
-            self.multis[id].on_evd += 1;
-            self.push(evd, event, true);
+    /// Unless offloaded: the peer has left. If this returns true, what it has sent no longer waits for a Recv.
+    ///
+    /// Those Sends have completed, and a sender cannot know how many a multi-receive buffer has room for.
+    pub fn sender_left(&mut self, qp: Qp) -> bool {
+        let Some(id) = self.eps[qp].multi else { return false };
+        if self.multis[id].deserted.insert(qp) {
+            self.actions.push_back(Action::Refill(self.multis[id].owner));
         }
+        true
     }
 
-    /// An event of this owner's queue has left `evd`.
-    pub(crate) fn multi_dequeued(&mut self, owner: Handle, evd: Handle) {
-        let Some(id) = self.multi_of(owner).filter(|&id| self.multis[id].evd == evd) else { return };
-        let multi = &mut self.multis[id];
-        multi.on_evd = multi.on_evd.saturating_sub(1);
-        let was_choked = multi.withheld.len() >= MOST_WITHHELD;
-        self.feed_evd(id);
-        if was_choked {
-            self.actions.push_back(Action::Refill(owner));
+    /// The transport has let go of the endpoint.
+    pub(crate) fn sender_gone(&mut self, qp: Qp) {
+        if let Some(id) = self.eps[qp].multi {
+            self.multis[id].deserted.remove(&qp);
         }
     }
 
     /// Gives an arriving message a slot, unless it should wait. For a transport that is not offloaded.
     pub(crate) fn claim_slot(&mut self, qp: Qp, id: MultiId) -> Claim {
-        let multi = &mut self.multis[id];
-        if !multi.is_hungry() {
+        if !self.is_hungry(id) && !self.multis[id].deserted.contains(&qp) {
             return Claim::Wait;
         }
-        let Ok(recv) = multi.slots.take_or_make(&self.memory) else {
+        let Ok(recv) = self.multis[id].slots.take_or_make(&self.memory) else {
             log::error!("EP {qp}: there is no memory for a message to arrive in");
             self.begin_ending(qp, Ending::Broken);
             return Claim::Refused;
         };
         self.eps[qp].recvs.push(recv);
-        Claim::Ready
+        if self.eps[qp].has_watermarks() {
+            self.check_high_watermarks(qp);
+        }
+        if self.eps[qp].is_broken() { Claim::Refused } else { Claim::Ready }
     }
 }
 
@@ -171,7 +158,11 @@ impl<T: Transport> Device<T> {
         let id = id.ok_or(Error::ModelNotSupported)?;
         let is_disconnected = ep.is_some_and(|ep| ep.state == EpState::Disconnected);
         let is_over = srq.map_or(is_disconnected, |srq| srq.has_failed());
-        let open = Open::new(host.keys.writable(&host.memory, pz, &recv.segment)?, recv)?;
+        let region = host.keys.writable(&host.memory, pz, &recv.segment).map_err(|error| match error {
+            Error::InvalidParameter(_) => Error::InvalidParameter(2),
+            other => other,
+        })?;
+        let open = Open::new(region, recv)?;
         room?;
         let Multi { owner, is_shared, .. } = host.multis[id];
         if is_shared {
@@ -186,6 +177,8 @@ impl<T: Transport> Device<T> {
         host.pack(id);
         if is_over {
             host.flush_multi(id);
+        } else if !is_shared && host.eps[owner.index].has_watermarks() {
+            host.check_high_watermarks(owner.index);
         }
         self.refill(owner);
         self.settle();
@@ -198,7 +191,12 @@ impl<T: Transport> Device<T> {
         let Some(id) = host.multi_of(owner) else { return };
         let (is_shared, index) = (host.multis[id].is_shared, owner.index);
         if !T::OFFLOADED {
-            while host.multis[id].is_hungry()
+            let deserted = host.multis[id].deserted.iter().copied();
+            for qp in deserted.filter(|&qp| host.eps[qp].starved).collect::<Vec<_>>() {
+                host.stop_waiting(qp);
+                transport.recv_posted(host, qp);
+            }
+            while host.is_hungry(id)
                 && let Some(qp) = if is_shared { host.srqs[index].next_starved() } else { Some(index) }
                 && std::mem::take(&mut host.eps[qp].starved)
             {
@@ -211,7 +209,7 @@ impl<T: Transport> Device<T> {
             false => host.eps[index].state.is_open() && host.eps[index].ending.is_none(),
         };
         while is_open
-            && host.multis[id].withheld.len() < MOST_WITHHELD
+            && !host.feeds.is_choked(host.multis[id].evd)
             && let Some(recv) = host.multis[id].slots.take()
         {
             if !is_shared {

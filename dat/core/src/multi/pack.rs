@@ -109,7 +109,10 @@ impl Host {
         }
         let refill = Action::Refill(multi.owner);
         self.pack(id);
-        if self.offloaded && self.actions.back() != Some(&refill) {
+        let Multi { arrived, slots, .. } = &mut self.multis[id];
+        if let (false, Some(waiting)) = (self.offloaded, arrived.back_mut()) {
+            waiting.slot = slots.set_aside(waiting.slot, waiting.size());
+        } else if self.offloaded && self.actions.back() != Some(&refill) {
             self.actions.push_back(refill);
         }
     }
@@ -131,7 +134,7 @@ impl Host {
                 let ep = message.completion.ep;
                 log::warn!("EP {}: a message of {} bytes is larger than its buffer", ep.index, sink.length);
                 (message.completion.fault, message.completion.length) = (Some(Fault::LocalLength), 0);
-                (message.completion.cookie, message.notice) = (open.cookie, None);
+                (message.completion.operation, message.notice) = (Operation::Recv, None);
                 self.hand_over(id, 0);
                 self.forget_messages(id, ep);
                 self.eps[ep.index].is_overrun = self.eps[ep.index].state.is_open();
@@ -155,10 +158,10 @@ impl Host {
         let multi = &mut self.multis[id];
         let Some(Arrived { slot, completion, notice }) = multi.arrived.pop_front() else { return };
         multi.slots.give_back(slot);
-        let (queue, ep) = (multi.owner, &mut self.eps[completion.ep.index]);
+        let (queue, evd, ep) = (multi.owner, multi.evd, &mut self.eps[completion.ep.index]);
         ep.queued = ep.queued.wrapping_add(1);
         let has_watermarks = ep.has_watermarks();
-        self.report(id, Event::Message { completion, queue, address, notice });
+        self.report(evd, Event::Message { completion, queue, address, notice });
         if has_watermarks {
             self.check_high_watermarks(completion.ep.index);
         }
@@ -190,7 +193,7 @@ impl Host {
     }
 
     pub(super) fn release_buffer(&mut self, id: MultiId, open: Open, ep: Handle, fault: Option<Fault>) {
-        let Multi { owner, is_shared, .. } = self.multis[id];
+        let Multi { owner, is_shared, evd, .. } = self.multis[id];
         if let Ok(ep) = self.eps.get_mut(ep) {
             ep.queued = ep.queued.wrapping_add(1);
         }
@@ -204,7 +207,7 @@ impl Host {
             fault,
         };
         self.report(
-            id,
+            evd,
             Event::Release { completion, queue: owner, address: open.start, messages: open.messages },
         );
     }

@@ -1,6 +1,9 @@
 //! Where messages land before they are packed.
 
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use slab::Slab;
 
 use super::MultiSpec;
 use crate::ep::Recv;
@@ -10,6 +13,9 @@ use crate::*;
 /// What a device's slots may pin, and their least and greatest number: for an EP, and for an SRQ.
 const BUDGETS: [(usize, usize, usize); 2] = [(1 << 20, 2, 64), (8 << 20, 8, 1024)];
 
+/// Marks the number of a message that has been set aside.
+const ASIDE: usize = 1 << (usize::BITS - 1);
+
 pub(crate) struct Slots {
     zone: Zone,
     size: u32,
@@ -17,6 +23,7 @@ pub(crate) struct Slots {
     blocks: Vec<Scratch>,
     per_block: usize,
     idle: Vec<usize>,
+    aside: Slab<Box<[AtomicU64]>>,
 }
 
 impl Slots {
@@ -32,6 +39,7 @@ impl Slots {
             blocks: Vec::new(),
             per_block,
             idle: Vec::new(),
+            aside: Slab::new(),
         };
         if offloaded {
             slots.grow(memory)?;
@@ -74,12 +82,26 @@ impl Slots {
         self.take().ok_or(Error::Internal)
     }
 
+    /// Moves a message that has to wait into memory of its own size, and returns its new number.
+    pub fn set_aside(&mut self, slot: usize, length: u32) -> usize {
+        if slot & ASIDE != 0 {
+            return slot;
+        }
+        let words = self.words(slot).iter().take(length.div_ceil(8) as usize);
+        let copy = words.map(|word| AtomicU64::new(word.load(Relaxed))).collect();
+        self.give_back(slot);
+        self.aside.insert(copy) | ASIDE
+    }
+
     pub fn words(&self, slot: usize) -> &[AtomicU64] {
+        if slot & ASIDE != 0 {
+            return &self.aside[slot & !ASIDE];
+        }
         let (block, word) = self.place(slot);
         &block.words(word)[..self.stride()]
     }
 
     pub fn give_back(&mut self, slot: usize) {
-        self.idle.push(slot);
+        if slot & ASIDE == 0 { self.idle.push(slot) } else { drop(self.aside.remove(slot & !ASIDE)) }
     }
 }

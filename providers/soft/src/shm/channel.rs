@@ -315,6 +315,9 @@ impl Channel {
     #[cold]
     pub fn peer_left(&mut self, cx: &mut Cx<'_>) {
         let closed = self.wire.peer_closed();
+        if cx.host.sender_left(self.wire.setup.qp) {
+            self.inbound.resume();
+        }
         self.wind_up(cx);
         if std::mem::replace(&mut self.over, true) {
             return;

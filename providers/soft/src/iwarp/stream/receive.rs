@@ -271,6 +271,7 @@ impl Stream {
     /// The stream ends behind parked messages.
     pub(super) fn hung_up(&mut self, shared: &mut Shared, cx: &mut Cx<'_>) {
         if self.rx.hang_up.is_none() {
+            cx.host.sender_left(self.qp);
             self.rx.hang_up = Some(HangUp::Waiting);
             shared.poller.set(cx.host, self.token, Alarm::Grace, GRACE);
         }

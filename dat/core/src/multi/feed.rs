@@ -1,0 +1,68 @@
+//! How multi-receive events reach their EVD.
+//!
+//! One post makes any number of events, so no consumer could size an EVD for them. Those of all its queues together
+//! take at most half of it, and the rest wait here, in order.
+
+use std::collections::VecDeque;
+
+use crate::host::Action;
+use crate::*;
+
+/// With this many events that their EVD has no room for, senders wait.
+const MOST_WITHHELD: usize = 1 << 16;
+
+#[derive(Default)]
+struct Feed {
+    withheld: VecDeque<Event>,
+    on_evd: u32,
+}
+
+/// One for each EVD, by its index. Freeing an EVD dequeues everything, and so leaves its feed empty.
+#[derive(Default)]
+pub(crate) struct Feeds(Vec<Feed>);
+
+impl Feeds {
+    pub fn is_choked(&self, evd: Handle) -> bool {
+        self.0.get(evd.index as usize).is_some_and(|feed| feed.withheld.len() >= MOST_WITHHELD)
+    }
+
+    fn of(&mut self, evd: Handle) -> &mut Feed {
+        let index = evd.index as usize;
+        if self.0.len() <= index {
+            self.0.resize_with(index + 1, Feed::default);
+        }
+        &mut self.0[index]
+    }
+}
+
+impl Host {
+    pub(super) fn report(&mut self, evd: Handle, event: Event) {
+        self.feeds.of(evd).withheld.push_back(event);
+        self.feed(evd);
+    }
+
+    fn feed(&mut self, evd: Handle) {
+        let share = (self.evds[evd.index].qlen() / 2).max(1);
+        while let feed = self.feeds.of(evd)
+            && feed.on_evd < share
+            && let Some(event) = feed.withheld.pop_front()
+        {
+            feed.on_evd += 1;
+            self.push(evd.index, event, true);
+        }
+    }
+
+    /// An event has left `evd`. Unless `queue` is null it was a multi-receive queue's, which may be gone by now.
+    pub(crate) fn multi_dequeued(&mut self, queue: Handle, evd: Handle) {
+        if queue == Handle::NULL {
+            return;
+        }
+        let was_choked = self.feeds.is_choked(evd);
+        self.feeds.of(evd).on_evd -= 1;
+        self.feed(evd);
+        if was_choked && !self.feeds.is_choked(evd) {
+            let relieved = self.multis.iter().filter(|(_, multi)| multi.evd == evd);
+            self.actions.extend(relieved.map(|(_, multi)| Action::Refill(multi.owner)));
+        }
+    }
+}

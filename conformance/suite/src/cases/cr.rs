@@ -130,6 +130,18 @@ cases!(
         assert_carries(reply, &pattern(2, size));
     }
 
+    #[case(Ruling, "CR-9")]
+    fn private_data_goes_with_its_ep() {
+        let (near, far) = (Side::near(), Side::far());
+        for owner in [near, Side::near()] {
+            let a = near.end_from(NewEp { conn: owner.evd(DAT_EVD_CONNECTION_FLAG), ..near.new_ep() });
+            far.listen().request_from(a).accept(far.end().ep, b"reply")?;
+            eventually("the connection", || a.state() == CON);
+            a.ep.free()?;
+            assert_eq!(a.conn.expect(ESTABLISHED).private_data.size, 0);
+        }
+    }
+
     #[case(Required, "CR-8")]
     fn bad_private_data_size_is_refused() {
         let ((a, b), too_much) = (ends(), vec![1; provider().max_private_data_size as usize + 1]);

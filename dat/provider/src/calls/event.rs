@@ -96,7 +96,7 @@ pub fn write(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
             let more = DAT_RUDAPL_EVENT_DATA { address, messages, ..Default::default() };
             return write_ours(place, DAT_RUDAPL_RELEASE_EVENT, evd, completion, more);
         }
-        Event::Foreign(event) => return write(place, evd, *event),
+        Event::Foreign(event) => return write(place, evd, without_stale_loan(*event)),
         Event::Bind { rmr, cookie, fault } => {
             let (rmr_handle, user_cookie, status) = (to_c(rmr), DAT_CONTEXT { as_64: cookie }, status(fault));
             data.rmr_completion_event_data =
@@ -146,6 +146,17 @@ pub fn write(place: &Place<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
         }
     };
     place.set_event(number, evd, data, extension);
+}
+
+/// Private data goes with its endpoint (CR-9). Core sees to that only for the endpoints of the EVD's own IA.
+fn without_stale_loan(mut event: Event) -> Event {
+    let is_gone = |ep: Handle| Slot::of(ep).handle() != Some(ep);
+    match &mut event {
+        Event::Connection { ep, data, .. } if is_gone(*ep) => *data = Loan::default(),
+        Event::Lookup(peer) if is_gone(peer.ep) => peer.data = Loan::default(),
+        _ => {}
+    }
+    event
 }
 
 /// A `sockaddr_in6`, or a `sockaddr_in` in its place.

@@ -16,6 +16,9 @@ pub struct Loan {
 pub(crate) struct Lent {
     words: Box<[Cell<u64>]>,
     length: u32,
+    /// What `words` was before a peer sent more. An event that is still queued may point there.
+    #[cfg_attr(not(test), expect(dead_code, reason = "it is only kept"))]
+    outgrown: Option<Box<Self>>,
 }
 
 impl Lent {
@@ -57,7 +60,9 @@ impl Lent {
 
     fn set(&mut self, bytes: &[u8], room: usize) {
         if self.words.len() * 8 < bytes.len().max(room) {
-            self.words = vec![Cell::new(0); bytes.len().max(room).div_ceil(8)].into();
+            let words = vec![Cell::new(0); bytes.len().max(room).next_power_of_two() / 8].into();
+            let outgrown = (!self.words.is_empty()).then(|| Box::new(std::mem::take(self)));
+            *self = Self { words, length: 0, outgrown };
         }
         let mut chunks = bytes.chunks(8);
         for word in &self.words {
@@ -73,5 +78,22 @@ impl Lent {
             return Loan::default();
         }
         Loan { address: self.words.as_ptr().expose_provenance(), length: self.length }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loan_outlives_longer_data() {
+        let mut lent = Lent::data(b"rejected");
+        let first = lent.loan();
+        for length in 257..=512 {
+            lent.set_data(&vec![1; length]);
+        }
+        let outgrown = lent.outgrown.unwrap();
+        assert_eq!((outgrown.loan(), outgrown.words[0].get().to_ne_bytes()), (first, *b"rejected"));
+        assert!(outgrown.outgrown.is_none());
     }
 }

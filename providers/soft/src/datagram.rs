@@ -26,7 +26,8 @@ pub const MAX_SIZE: u32 = 4096;
 pub const HEADER: usize = size_of::<Greeting>();
 /// InfiniBand puts a routing header of this size in front of each datagram, so programs skip as much.
 const ROUTING_HEADER: u32 = 40;
-const MAGIC: [u8; 10] = *b"\xffrudapl-u2";
+/// How a [`Greeting`] starts.
+pub const MAGIC: [u8; 10] = *b"\xffrudapl-u2";
 const BATCH: usize = 32;
 
 /// Where an endpoint takes datagrams, at its adapter's address.

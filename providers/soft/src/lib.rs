@@ -30,7 +30,9 @@ pub mod internals {
     }
 
     pub mod shm {
+        pub use crate::datagram::{HEADER as LOOKUP_HEADER, MAGIC as LOOKUP_MAGIC};
         pub use crate::keys::*;
+        pub use crate::link::MAX_HANDSHAKE_DATA;
         pub use crate::mapping::*;
         pub use crate::shm::{bell::*, handshake::*, layout::*, record::*, ring::*};
         pub use crate::span::*;

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from harness.case import Case, Rig
 
 TROUBLE = re.compile(r"^FAIL")
 SUMMARY = r"[1-9]\d* passed.*"
+# What differs most on a device, in a few seconds.
+EXTENSIONS = (
+    "table.target_completion",
+    "table.rma_counters",
+    "table.multi_receive",
+    "mailbox.suppressed_requests_free_their_places",
+    "multi_srq.buffer_takes_many_senders_and_outlives_them",
+)
 
 
 def cases() -> list[Case]:
-    """The whole suite."""
-    return [Case("suite", "dat-conformance", _run)]
+    """The whole suite, and a sample of its cases for the extensions."""
+    return [
+        Case("suite", "dat-conformance", partial(_run, ())),
+        Case("extensions", "dat-conformance-extensions", partial(_run, EXTENSIONS)),
+    ]
 
 
-def _run(rig: Rig) -> str:
-    command = [f"{rig.build}/bin/dat-conformance", rig.ia]
+def _run(only: tuple[str, ...], rig: Rig) -> str:
+    command = [f"{rig.build}/bin/dat-conformance", rig.ia, *only]
     if namespace := rig.ports["client"].namespace:
         command += ["--peer-netns", namespace]
     if vacant := rig.ports["server"].vacant:

@@ -18,6 +18,9 @@ fn traces_match_their_snapshots() {
         "graceful_disconnect",
         "abrupt_disconnect",
         "broken",
+        "target_completion",
+        "rma_counters",
+        "multi_receive",
     ] {
         let output = Command::new(env!("CARGO_BIN_EXE_dat-conformance"))
             .args([&ia, "--trace", name])

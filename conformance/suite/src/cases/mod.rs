@@ -20,16 +20,22 @@ mod handle;
 mod ia;
 mod ib;
 mod lmr;
+mod mailbox;
+mod multi;
+mod multi_error;
+mod multi_srq;
 mod notify;
 mod process;
 mod rdma;
 mod registry;
+mod rma_counter;
 mod rmr;
 mod sp;
 mod srq;
 mod srq_error;
 mod srq_query;
 mod table;
+mod target;
 mod threads;
 mod ud;
 mod watermark;
@@ -68,6 +74,12 @@ pub fn all() -> impl Iterator<Item = Case> {
         device_memory::CASES,
         device_progress::CASES,
         allocation::CASES,
+        target::CASES,
+        rma_counter::CASES,
+        mailbox::CASES,
+        multi::CASES,
+        multi_srq::CASES,
+        multi_error::CASES,
         table::CASES,
     ];
     groups.into_iter().flatten().copied()

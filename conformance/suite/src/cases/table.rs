@@ -92,4 +92,19 @@ cases!(
     fn broken() {
         traces::check("broken");
     }
+
+    #[case(Ruling, "TC-1 TC-2 TC-4 TC-6")]
+    fn target_completion() {
+        traces::check("target_completion");
+    }
+
+    #[case(Ruling, "CNT-1 CNT-5 CNT-7 CNT-8")]
+    fn rma_counters() {
+        traces::check("rma_counters");
+    }
+
+    #[case(Ruling, "MRB-1 MRB-2 MRB-3 MRB-4 MRB-7")]
+    fn multi_receive() {
+        traces::check("multi_receive");
+    }
 );

@@ -22,6 +22,8 @@ pub struct Event {
     pub local_address: Address,
     pub truncated: bool,
     pub ib: IbData,
+    /// Of a TARGET, MESSAGE or RELEASE.
+    pub rudapl: DAT_RUDAPL_EVENT_DATA,
 }
 
 /// The extension data of an event in the IB range.
@@ -70,11 +72,12 @@ impl Event {
         // SAFETY: `raw` started as zeros, and the members of its unions hold only integers and pointers.
         unsafe {
             match number {
-                DTO_COMPLETION | IB_DTO => {
+                DTO_COMPLETION | IB_DTO | TARGET | MESSAGE | RELEASE => {
                     let data = raw.event_data.dto_completion_event_data;
                     (event.handle, event.cookie) = (on.sibling(data.ep_handle), data.user_cookie.as_64);
                     (event.status, event.length) = (Status(data.status), data.transfered_length);
                     (event.operation, event.rmr_context) = (data.operation, data.rmr_context);
+                    event.rudapl = raw.event_extension_data.as_ptr().cast::<DAT_RUDAPL_EVENT_DATA>().read();
                 }
                 BIND_COMPLETION => {
                     let data = raw.event_data.rmr_completion_event_data;
@@ -118,6 +121,9 @@ impl std::fmt::Debug for Event {
         write!(f, "{:?}", self.number)?;
         match self.number {
             DTO_COMPLETION | IB_DTO | BIND_COMPLETION => write!(f, " #{} {:?}", self.cookie, self.status),
+            TARGET | MESSAGE | RELEASE => {
+                write!(f, " #{} {:?}, {} bytes", self.cookie, self.status, self.length)
+            }
             SOFTWARE => write!(f, " #{}", self.cookie),
             ASYNC_EP_BROKEN | ASYNC_EVD_OVERFLOW => write!(f, " reason {}", self.reason),
             _ => Ok(()),

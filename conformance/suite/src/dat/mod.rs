@@ -28,11 +28,12 @@ mod names;
 mod null;
 mod registry;
 mod ret;
+mod rudapl;
 mod sp;
 mod srq;
 
 pub use {cno::*, ep::*, event::*, extension::*, handle::*, ia::*, memory::*, names::*, null::*};
-pub use {registry::*, ret::*, rudapl_abi::*};
+pub use {registry::*, ret::*, rudapl::*, rudapl_abi::*};
 
 /// Runs a call that has one output.
 fn output<T: Default>(call: impl FnOnce(*mut T) -> Dat) -> Dat<T> {

@@ -7,6 +7,7 @@ mod connection;
 mod devices;
 mod ep_calls;
 mod ep_events;
+mod extension;
 mod waiting;
 
 use crate::fixture::*;
@@ -38,7 +39,10 @@ traces!(
     connection::timeout,
     connection::graceful_disconnect,
     connection::abrupt_disconnect,
-    connection::broken
+    connection::broken,
+    extension::target_completion,
+    extension::rma_counters,
+    extension::multi_receive
 );
 
 /// The function that makes trace `name`.

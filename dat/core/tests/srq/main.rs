@@ -1,5 +1,7 @@
 //! The SRQ's rules, on core with a simulated adapter.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod model;
 mod sim;
 mod tables;

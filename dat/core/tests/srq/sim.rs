@@ -3,72 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
 use rudapl_abi::*;
 use rudapl_core::*;
 
-/// Issues handles, zones and keys, and counts those that are alive.
-#[derive(Default)]
-pub struct Numbers {
-    last: AtomicU32,
-    pub alive: AtomicI32,
-}
-
-impl Numbers {
-    fn take(&self) -> u32 {
-        self.alive.fetch_add(1, Relaxed);
-        self.last.fetch_add(1, Relaxed) + 1
-    }
-
-    fn give_back(&self) {
-        self.alive.fetch_sub(1, Relaxed);
-    }
-}
-
-impl Issuer for Numbers {
-    fn issue(&self, _: Kind, index: u32) -> Option<Handle> {
-        Some(Handle { serial: self.take(), index })
-    }
-
-    fn retire(&self, _: Handle) {
-        self.give_back();
-    }
-}
-
-type Outcome<T = ()> = std::result::Result<T, Refusal>;
-
-impl Registrar for Numbers {
-    fn create_zone(&self) -> Outcome<Zone> {
-        Ok(Zone(self.take().into()))
-    }
-
-    fn free_zone(&self, _: Zone) {
-        self.give_back();
-    }
-
-    fn register(&self, _: Zone, range: Range) -> Outcome<Registration> {
-        let key = self.take();
-        Ok(Registration { token: 0, local_key: key, remote_key: key, origin: range.address })
-    }
-
-    fn deregister(&self, _: Registration) {
-        self.give_back();
-    }
-
-    fn create_window(&self, _: Zone, _: Scope) -> Outcome<Window> {
-        Err(Refusal::Unsupported)
-    }
-
-    fn next_key(&self, _: Window) -> u32 {
-        unreachable!("there are no windows")
-    }
-
-    fn free_window(&self, _: Window) {
-        unreachable!("there are no windows")
-    }
-}
+use crate::common::{Numbers, Outcome, capabilities};
 
 /// A message that has started to arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,42 +97,6 @@ impl<const DEVICE: bool> Transport for Wire<DEVICE> {
 
     fn arm(&mut self, _: &mut Host) -> Armed {
         Armed::Until(None)
-    }
-}
-
-fn capabilities() -> Capabilities {
-    Capabilities {
-        vendor_name: String::new(),
-        hardware_version: (0, 0),
-        firmware_version: (0, 0),
-        address: [127, 0, 0, 1].into(),
-        max_eps: 64,
-        max_dto_per_ep: 64,
-        max_rdma_read_per_ep_in: 0,
-        max_rdma_read_per_ep_out: 0,
-        max_iov_segments: 1,
-        max_iov_segments_per_rdma_read: 1,
-        max_lmrs: 64,
-        max_lmr_size: 64,
-        max_pzs: 64,
-        max_message_size: 64,
-        max_rmrs: 0,
-        max_srqs: 1,
-        max_recv_per_srq: 64,
-        max_iov_segments_per_srq: 1,
-        max_request_data: 0,
-        max_accept_data: 0,
-        max_reject_data: 0,
-        max_datagram_size: 0,
-        mtu: 0,
-        pz_windows: false,
-        ep_windows: false,
-        zero_based: false,
-        srq_ep_pz_difference: false,
-        immediate_data: false,
-        atomics: false,
-        read_sink_exposed: false,
-        attributes: Vec::new(),
     }
 }
 

@@ -3,20 +3,10 @@
 use rudapl_abi::*;
 use rudapl_core::*;
 
+use crate::common::table;
 use crate::sim::{Message, Server};
 
 type Soft = Server<false>;
-
-fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let line = |row: &Vec<String>| {
-        let cells: Vec<_> =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect();
-        format!("| {} |\n", cells.join(" | "))
-    };
-    let rule = (0..rows[0].len()).map(|column| "-".repeat(width(column))).collect();
-    [&rows[0], &rule].into_iter().chain(&rows[1..]).map(line).collect()
-}
 
 fn said<T>(result: Result<T>, success: impl FnOnce(T) -> String) -> String {
     result.map_or_else(|error| names::status(error.code()).to_string().replace("DAT_", ""), success)

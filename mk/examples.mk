@@ -1,6 +1,7 @@
 # The examples, and the tests of the command and of the crate as a user meets them.
 
-EXAMPLES := $(BUILD)/examples/hello $(BUILD)/examples/srq $(BUILD)/examples/devices
+EXTENSION_EXAMPLES := $(addprefix $(BUILD)/examples/,notify counter multi)
+EXAMPLES := $(addprefix $(BUILD)/examples/,hello srq devices) $(EXTENSION_EXAMPLES)
 CLI_TESTS = RUDAPL_BUILD=$(abspath $(BUILD)) python3 -m unittest discover -s dat/cli/tests
 
 .PHONY: examples test-examples test-crate test-cli test-cli-verbs
@@ -10,6 +11,7 @@ examples: $(EXAMPLES) ## build the C examples into build/examples
 $(BUILD)/examples/hello: examples/hello.c
 $(BUILD)/examples/srq: $(wildcard examples/srq/*.[ch])
 $(BUILD)/examples/devices: examples/extensions/devices.c
+$(EXTENSION_EXAMPLES): $(BUILD)/examples/%: examples/extensions/%.c examples/extensions/common.h
 
 # With pkg-config, as the manual says. xargs undoes its quoting.
 $(EXAMPLES): $(HEADERS) | all

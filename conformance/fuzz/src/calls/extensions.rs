@@ -49,8 +49,8 @@ pub fn ends_buffer(w: &mut World<'_>, event: &DAT_EVENT) -> bool {
     let dto = unsafe { event.event_data.dto_completion_event_data };
     let more = unsafe { *event.event_extension_data.as_ptr().cast::<DAT_RUDAPL_EVENT_DATA>() };
     if more.target_length > 0 {
-        let arena = w.arena.at(0) as u64..=w.arena.at(ARENA_SIZE) as u64 - u64::from(more.target_length);
-        assert!(arena.contains(&more.target_address));
+        let (start, end) = (more.target_address, more.target_address + u64::from(more.target_length));
+        assert!(w.lmrs.iter().any(|lmr| lmr.address <= start && end <= lmr.address + u64::from(lmr.length)));
     }
     let is_release = event.event_number == DAT_RUDAPL_RELEASE_EVENT;
     let Some(Posted { packed: Some(packed), length, .. }) =

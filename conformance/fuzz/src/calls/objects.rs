@@ -31,6 +31,7 @@ pub const STEPS: &[Step] = &[
     create_evd,
     create_lmr,
     create_lmr,
+    allocate_lmr,
     create_srq,
     |w| _ = create!(w, RMR in PZ, dat_rmr_create()),
     |w| _ = create!(w, RMR in PZ, dat_rmr_create_for_ep()),
@@ -171,8 +172,8 @@ pub fn create_lmr(w: &mut World<'_>) {
     let (address, length) =
         parent.map_or((w.arena.at(offset) as u64, length), |lmr| (lmr.address, lmr.length.into()));
     assert_eq!(size, length);
-    if privileges & (DAT_MEM_PRIV_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC) != 0 {
-        let start = (address - w.arena.at(0) as u64) as usize;
+    let start = address.wrapping_sub(w.arena.at(0) as u64) as usize;
+    if start < ARENA_SIZE && privileges & (DAT_MEM_PRIV_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC) != 0 {
         w.arena.allow_writes(start..start + length as usize);
         // So that a copy from here to the wrong place shows.
         w.arena.fill(start..start + length as usize, 1);
@@ -180,4 +181,21 @@ pub fn create_lmr(w: &mut World<'_>) {
     w.lmrs.push(Region { handle, address, length: length as u32, key });
     let address = if va == DAT_VA_TYPE_ZB { 0 } else { address };
     w.remotes.push(Region { handle, address, length: length as u32, key: remote_key });
+}
+
+/// Its memory goes when it is freed, so a transfer that outlives it would crash.
+fn allocate_lmr(w: &mut World<'_>) {
+    let (pz, length) = (w.handle(PZ), w.input.pick(&[64 << 10, 4096, 100, 0, u64::MAX]));
+    let (mut handle, mut key, mut remote_key, mut memory) = (null_mut(), 0, 0, null_mut::<u8>());
+    let (op, privileges, out) = (DAT_RUDAPL_LMR_ALLOC_OP, privileges(w), w.pointer(&mut handle));
+    if call!(
+        w,
+        dat_extension_op(pz, op, length, privileges, out, &raw mut key, &raw mut remote_key, &raw mut memory)
+    ) {
+        assert_eq!(unsafe { memory.add(length as usize - 1).read_volatile() }, 0);
+        w.add(handle, LMR, pz);
+        let region = Region { handle, address: memory as u64, length: length as u32, key };
+        w.lmrs.push(region);
+        w.remotes.push(Region { key: remote_key, ..region });
+    }
 }

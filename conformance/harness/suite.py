@@ -15,7 +15,6 @@ EXTENSIONS = (
     "table.rma_counters",
     "table.multi_receive",
     "mailbox.suppressed_requests_free_their_places",
-    "multi_srq.buffer_takes_many_senders_and_outlives_them",
 )
 
 

@@ -122,7 +122,7 @@ cases!(
             (0..MANY).try_for_each(|id| b.ep.post_recv(&[], id, 0))?;
             line.tell_remote(b.slot(0).remote());
             line.hear();
-            (0..MANY).for_each(|id| drop(b.is_told(id, DAT_DTO_RDMA_WRITE, b.slot(0))));
+            (0..MANY).for_each(|id| _ = b.is_told(id, DAT_DTO_RDMA_WRITE, b.slot(0)));
             counter.is(2 * MANY);
             line.tell(0);
             line.linger()
@@ -228,8 +228,10 @@ cases!(
         a.ep.post_write(&[source.local()], b.slot(63).remote(), BACKLOG, 0)?;
         source.lmr.free()?;
         (0..BACKLOG).try_for_each(|id| b.ep.post_recv(&[b.slot(0).local()], id, 0))?;
-        (0..BACKLOG).for_each(|id| drop(a.request.ends_any(id, &[SUCCESS, FLUSHED])));
-        a.request.ends(BACKLOG, LOCAL_PROTECTION);
+        (0..BACKLOG).for_each(|id| _ = a.request.ends_any(id, &[SUCCESS, FLUSHED]));
+        // Soft-RoCE may report it as flushed.
+        let status = a.request.ends_any(BACKLOG, &[LOCAL_PROTECTION, FLUSHED]).status;
+        assert!(status == LOCAL_PROTECTION || is_verbs());
         b.slot(63).is_untouched();
     }
 

@@ -144,7 +144,7 @@ cases!(
                 b.ep.free()?;
             }
             for buffer in buffers {
-                (0..20).for_each(|id| drop(buffer.takes(id, id as usize * 8, 8)));
+                (0..20).for_each(|id| _ = buffer.takes(id, id as usize * 8, 8));
                 buffer.is_released(FLUSHED, 160, 20);
             }
             new.recv.is_empty();
@@ -171,7 +171,12 @@ cases!(
     fn empty_messages_without_bound_make_the_sender_wait() {
         const HELD_BACK: u64 = 65_536;
         let (a, b) = connected_to_multi();
-        let (buffer, total) = (b.offer(1, 8, 0, 0), HELD_BACK + 1024);
+        // A device may be emulated. There most of the events are those of another EP's flushed buffers.
+        let flushed = if is_verbs() { HELD_BACK - 256 } else { 0 };
+        let other = b.side.end_from(NewEp { recv: b.recv, ..b.side.new_ep_taking(&[MULTI]) });
+        disconnect(connect(a.side.end(), other).0, other);
+        (0..flushed).try_for_each(|id| other.ep.post_multi(Some(b.mem.local()), id, 0, 0))?;
+        let (buffer, total) = (b.offer(1, 8, 0, 0), HELD_BACK + 1024 - flushed);
         let sender = std::thread::spawn(move || {
             for batch in 0..total / 32 {
                 (0..32)
@@ -180,13 +185,14 @@ cases!(
                 a.request.wait(FOREVER, 1).must();
             }
         });
-        let received = || b.ep.counters(DCNT_EP_RECV, false).must()[0];
+        let received = || flushed + b.ep.counters(DCNT_EP_RECV, false).must()[0];
         while received() < HELD_BACK {
             let before = received();
             eventually("more messages arrive", || before >= HELD_BACK || received() > before);
         }
         std::thread::sleep(4 * MOMENT);
         assert!(received() < HELD_BACK + 512, "{} events are held", received());
+        (0..flushed).for_each(|id| assert_eq!(b.recv.expect(RELEASE).cookie, id));
         (0..total).for_each(|_| assert_eq!(b.recv.expect(MESSAGE).rudapl.address, buffer.mem.address()));
         assert!(sender.join().is_ok());
         disconnect(a, b);
@@ -204,10 +210,10 @@ cases!(
             a.request.all_end(0..30, SUCCESS);
             b.conn.expect(DISCONNECTED);
             let taken = if has_room { 30 } else { 10 };
-            (0..taken).for_each(|id| drop(first.takes(id, id as usize * 8, 8)));
+            (0..taken).for_each(|id| _ = first.takes(id, id as usize * 8, 8));
             first.is_released(if has_room { FLUSHED } else { SUCCESS }, taken as usize * 8, taken);
             let second = b.offer(2, KIB, 0, 0);
-            (taken..30).for_each(|id| drop(second.takes(id, (id - taken) as usize * 8, 8)));
+            (taken..30).for_each(|id| _ = second.takes(id, (id - taken) as usize * 8, 8));
             second.is_released(FLUSHED, (30 - taken) as usize * 8, 30 - taken);
             b.recv.is_empty();
         }

@@ -207,6 +207,6 @@ cases!(
         shared.offer(1, KIB);
         (0..8).try_for_each(|id| a.send(id).and(c.send(id)))?;
         b.side.ia.close(ABRUPT)?;
-        [a, c].into_iter().for_each(|end| drop(end.conn.expect(DISCONNECTED)));
+        [a, c].into_iter().for_each(|end| _ = end.conn.expect(DISCONNECTED));
     }
 );

@@ -50,7 +50,7 @@ cases!(
         assert_eq!((shared.counts(), shared.srq.ep_queued(b.ep)?), ((2, 2), 2));
         a.send(3)?;
         shared.side.async_evd.reports(ASYNC_EP_BROKEN, *shared.srq, DAT_SRQ_LOW_WATERMARK_EVENT);
-        (0..3).for_each(|id| drop(first.takes(id + 1, id as usize * SLOT, SLOT)));
+        (0..3).for_each(|id| _ = first.takes(id + 1, id as usize * SLOT, SLOT));
         assert_eq!((shared.counts(), shared.srq.ep_queued(b.ep)?), ((1, 2), 0));
         shared.srq.post_multi(Some(b.mem.local()), 3, 0, 0).fails(INSUFFICIENT_RESOURCES);
         shared.srq.resize(1).fails(INVALID_STATE);
@@ -77,7 +77,7 @@ cases!(
         assert_eq!(b.state(), CON);
         a.send(4)?;
         b.breaks();
-        (0..4).for_each(|id| drop(buffer.takes(id, id as usize * SLOT, SLOT)));
+        (0..4).for_each(|id| _ = buffer.takes(id, id as usize * SLOT, SLOT));
     }
 
     #[case(Ruling, "MRB-10 SRQ-13")]

@@ -10,6 +10,12 @@ PROFILE := $(if $(filter-out test-full test-dist,$(filter test test-%,$(MAKECMDG
 TARGET_DIR := $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
+# Intel's Skylake to Cascade Lake cannot cache the decoding of a jump that touches a 32-byte boundary,
+# and the data path is mostly jumps.
+ifeq ($(PROFILE),release)
+export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS ?= -Cllvm-args=-x86-branches-within-32B-boundaries
+endif
+
 # `$(NEED) PACKAGE...` installs the Debian packages that are missing, or names them.
 NEED := scripts/need
 

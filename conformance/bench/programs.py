@@ -148,11 +148,14 @@ class Ucx:
     test: str
     size: int
     count: int
+    # By default it sends from pages that it has never written, and may get huge ones.
+    malloc: bool = False
 
     def __call__(self, rig: Rig) -> Figures:
         """Measures once."""
+        memory = ["UCX_ALLOC_PRIO=heap", "MALLOC_PERTURB_=85"] if self.malloc else []
         links = {"shm": ["UCX_TLS=sm,self"], "tcp": ["UCX_TLS=tcp", "UCX_NET_DEVICES=lo"]}
-        server = ["env", *links[self.link], "ucx_perftest", "-p", str(PORT)]
+        server = ["env", *links[self.link], *memory, "ucx_perftest", "-p", str(PORT)]
         client = [*server, "127.0.0.1", "-t", self.test, "-s", str(self.size), "-f", "-v"]
         client += ["-n", rig.scaled(self.count), "-w", rig.scaled(self.count // 10)]
         lines = [line for line in rig.pair(server, client).splitlines() if line.count(",") == 7]

@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #define TRY(call)                                                                                  \
@@ -28,9 +30,8 @@ __attribute__((noinline)) void rounds(long count) {
         TRY(dat_ep_post_recv(server, 1, &in, cookie, DAT_COMPLETION_DEFAULT_FLAG));
         TRY(dat_ep_post_send(client, 1, &out, cookie, DAT_COMPLETION_DEFAULT_FLAG));
         for (int done = 0; done < 2;) {
-            // The device works meanwhile. Spinning would count its speed, and not the library's
-            // work.
-            usleep(300);
+            // The device works meanwhile. Spinning would count its speed, and usleep the C library.
+            syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 5000000}, NULL);
             DAT_EVENT event;
             while (done < 2 && dat_evd_dequeue(completions, &event) == DAT_SUCCESS) {
                 TRY(event.event_data.dto_completion_event_data.status);

@@ -109,6 +109,7 @@ ROWS = {
         "TCP, 1 MiB Send",
         _stream("tcp", MIB),
         Peer("UCX", Ucx("tcp", "tag_bw", MIB, 2_000), "bandwidth", 1.0),
+        Peer("UCX, malloc memory", Ucx("tcp", "tag_bw", MIB, 2_000, malloc=True), "bandwidth"),
     ),
     "tcp-1m-touched": _row(
         "TCP, 1 MiB Send, written and read",

@@ -102,6 +102,18 @@ impl Evd {
         self.queue.len() >= self.qlen as usize
     }
 
+    /// Queues what `make` gives, and says whether it did. It is called only if there is room at hand.
+    #[inline(always)]
+    pub fn add_completion(&mut self, make: impl FnOnce() -> Option<Completion>) -> bool {
+        !self.is_full() && !self.overflowed && self.queue.add_completion(make).is_some()
+    }
+
+    /// Whether a notification could reach anybody.
+    #[inline(always)]
+    pub fn is_heard(&self) -> bool {
+        self.waiter.is_some() || self.cno.get().is_some()
+    }
+
     pub fn qlen(&self) -> u32 {
         self.qlen
     }
@@ -157,11 +169,10 @@ impl Host {
     #[inline(always)]
     pub(crate) fn push_completion(&mut self, index: u32, completion: Completion, notifies: bool) {
         let evd = &mut self.evds[index];
-        let has_room = !evd.is_full() && !evd.overflowed;
-        if !has_room || !evd.queue.try_push_completion(completion) {
+        if !evd.add_completion(|| Some(completion)) {
             return self.push_rarely(index, completion, notifies);
         }
-        if notifies && (evd.waiter.is_some() || evd.cno.get().is_some()) {
+        if notifies && evd.is_heard() {
             self.notify(index);
         }
     }
@@ -382,36 +393,33 @@ impl<T: Transport> Device<T> {
 
     /// `dat_evd_dequeue` (EVD-5, EVD-6). Drives the transport when there is nothing to return.
     pub fn evd_dequeue(&mut self, evd: Handle) -> Result<Event> {
-        match self.evd_dequeue_completion(evd)? {
-            Some(completion) => Ok(Event::Dto(completion)),
-            None => self.evd_dequeue_other(evd),
+        if let Some(completion) = self.evd_dequeue_plain(evd) {
+            return completion.map(Event::Dto).ok_or(Error::QueueEmpty);
         }
+        let found = self.host.evds.get_mut(evd)?;
+        require(found.waiter.is_none(), WAITER)?;
+        found.counters[DCNT_EVD_DEQUEUE as usize] += 1;
+        self.pop(evd).ok_or(Error::QueueEmpty)
     }
 
-    /// The common half of [`Device::evd_dequeue`]. After `None`, [`Device::evd_dequeue_other`] has the event.
+    /// [`Device::evd_dequeue`], unless that fails or has an event that is not a completion.
     #[inline(always)]
-    pub fn evd_dequeue_completion(&mut self, handle: Handle) -> Result<Option<Completion>> {
-        let mut evd = self.host.evds.get_mut(handle)?;
-        require(evd.waiter.is_none(), WAITER)?;
-        evd.counters[DCNT_EVD_DEQUEUE as usize] += 1;
+    pub fn evd_dequeue_plain(&mut self, handle: Handle) -> Option<Option<Completion>> {
+        let mut evd = self.host.evds.get_mut(handle).ok().filter(|evd| evd.waiter.is_none())?;
         if evd.queue.is_empty() {
             evd.counters[DCNT_EVD_DEQUEUE_POLL as usize] += 1;
             self.poll();
             evd = &mut self.host.evds[handle.index];
             if evd.queue.is_empty() {
+                evd.counters[DCNT_EVD_DEQUEUE as usize] += 1;
                 evd.counters[DCNT_EVD_DEQUEUE_NOT_FOUND as usize] += 1;
-                return Err(Error::QueueEmpty);
+                return Some(None);
             }
         }
-        let Some(completion) = evd.queue.pop_completion() else { return Ok(None) };
+        let completion = evd.queue.pop_completion()?;
+        evd.counters[DCNT_EVD_DEQUEUE as usize] += 1;
         self.host.reaped(&completion);
-        Ok(Some(completion))
-    }
-
-    /// The rest of [`Device::evd_dequeue`].
-    pub fn evd_dequeue_other(&mut self, evd: Handle) -> Result<Event> {
-        self.host.evds.get(evd)?;
-        self.pop(evd).ok_or(Error::QueueEmpty)
+        Some(Some(completion))
     }
 
     fn pop(&mut self, evd: Handle) -> Option<Event> {

@@ -109,13 +109,16 @@ impl Events {
         self.order.is_empty()
     }
 
-    /// Says whether there was room without growing.
+    /// Adds what `make` gives, which is called only if there is room. If there is none, there will be next time.
     #[inline(always)]
-    pub fn try_push_completion(&mut self, completion: Completion) -> bool {
-        let Some(slot) = self.order.spare() else { return false };
-        *slot = Some(completion);
+    pub fn add_completion(&mut self, make: impl FnOnce() -> Option<Completion>) -> Option<()> {
+        let Some(slot) = self.order.spare() else {
+            self.order.grow();
+            return None;
+        };
+        *slot = Some(make()?);
         self.order.commit();
-        true
+        Some(())
     }
 
     pub fn push(&mut self, event: Event) {

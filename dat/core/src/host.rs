@@ -87,7 +87,9 @@ impl Host {
     /// Every request before number `end` has succeeded.
     #[inline(always)]
     pub fn completed(&mut self, qp: Qp, end: u64) {
-        self.complete_requests(qp, end);
+        if !self.complete_plain(qp, end) {
+            self.complete_requests(qp, end);
+        }
     }
 
     /// Request `seq` has failed, and those before it have succeeded. This breaks the connection.

@@ -94,7 +94,7 @@ impl<T: Default> Queue<T> {
     }
 
     #[cold]
-    fn grow(&mut self) {
+    pub fn grow(&mut self) {
         self.straighten();
         self.slots.resize_with((self.len * 2).max(2), T::default);
     }

@@ -280,6 +280,17 @@ pub struct Request {
     pub(crate) cookie: u64,
 }
 
+/// A Send, or a Write to `remote`, of one segment and with no other flag, while it is being posted.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Plain {
+    pub source: Source,
+    /// See [`Buffer::is_direct`].
+    pub is_direct: bool,
+    pub remote: Option<Remote>,
+    pub suppressed: bool,
+}
+
 /// How a transfer failed, in the order of `DAT_DTO_COMPLETION_STATUS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -439,6 +450,11 @@ pub trait Transport: Send + 'static {
     /// finish it on the spot does so, counts it as its next request, and returns true; then it never enters the queue.
     #[inline(always)]
     fn finish_now(&mut self, _qp: Qp, _source: Source, _remote: Option<Remote>) -> bool {
+        false
+    }
+    /// If offloaded: offers request number `seq`, which is the newest. Unless it is taken, `posted` follows.
+    #[inline(always)]
+    fn post_now(&mut self, _qp: Qp, _seq: u64, _request: Plain) -> bool {
         false
     }
     /// If offloaded: offers the newest of an endpoint's `count` Recvs. Unless it is taken, `recv_posted` follows.

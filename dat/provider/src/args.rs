@@ -119,6 +119,28 @@ impl Raw {
         result.unwrap_or(Err(kind.invalid()))
     }
 
+    /// [`Raw::device`] by way of [`Shell::with_short_cut`]. Core must refuse an object of another kind.
+    #[inline(always)]
+    pub fn data_path<T: Adapter, const POLLS: bool>(
+        self,
+        kind: Kind,
+        plain: impl FnOnce(&mut Device<T>, Handle) -> Option<Result<()>>,
+        general: impl FnOnce(&mut Device<T>, Handle) -> Result<()>,
+    ) -> Result<()> {
+        let Some((shell, handle)) = Slot::at(self.0).and_then(Shell::<T>::of) else {
+            return Err(kind.invalid());
+        };
+        shell.with_short_cut::<POLLS>(
+            #[inline(always)]
+            |device| plain(device, handle),
+            #[inline(always)]
+            move |device| {
+                if kind_of(handle) == kind as u32 { general(device, handle) } else { Err(kind.invalid()) }
+            },
+            kind.invalid(),
+        )
+    }
+
     /// Runs a call on the memory of the object's IA.
     pub fn memory<T: Adapter, R>(
         self,
@@ -143,6 +165,7 @@ impl Raw {
 }
 
 /// A pointer that the call reads.
+#[derive(Clone, Copy)]
 pub struct In<T>(*const T);
 
 impl<T> In<T> {
@@ -204,6 +227,7 @@ pub fn all_named(attr: &DAT_EP_ATTR, mut each: impl FnMut(&[u8], &[u8]) -> bool)
 }
 
 /// A pointer that the call writes.
+#[derive(Clone, Copy)]
 pub struct Out<T>(*mut T);
 
 /// An [`Out`] that is not null.

@@ -229,6 +229,40 @@ impl<T: Adapter> Shell<T> {
         self.run(self.state.lock(), call)
     }
 
+    /// [`Shell::with`] for the data path. `plain` does the call, or leaves it to `general`. It may poll if `POLLS`.
+    #[inline(always)]
+    pub fn with_short_cut<const POLLS: bool>(
+        &self,
+        plain: impl FnOnce(&mut Device<T>) -> Option<Result<()>>,
+        general: impl FnOnce(&mut Device<T>) -> Result<()>,
+        closed: Error,
+    ) -> Result<()> {
+        let mut guard = self.state.lock();
+        let Some(State { device, .. }) = guard.as_mut() else { return Err(closed) };
+        let Some(result) = plain(device) else { return self.go_round(guard, general) };
+        if POLLS {
+            self.polls.store(device.polls(), Ordering::Relaxed);
+        }
+        if device.has_effects() || (POLLS && self.service_due.load(Ordering::Relaxed)) {
+            self.finish(guard);
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn go_round(
+        &self,
+        guard: impl DerefMut<Target = Option<State<T>>>,
+        call: impl FnOnce(&mut Device<T>) -> Result<()>,
+    ) -> Result<()> {
+        self.run(
+            guard,
+            #[inline(always)]
+            |state| call(&mut state.device),
+        )
+        .unwrap_or(Err(Error::Internal))
+    }
+
     /// Runs a consumer's call on this IA's device, unless it has been closed.
     #[inline]
     pub fn with_state<R>(&self, ia: Handle, call: impl FnOnce(&mut State<T>) -> R) -> Option<R> {

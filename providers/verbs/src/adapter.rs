@@ -190,6 +190,11 @@ impl Transport for Verbs {
     }
 
     #[inline(always)]
+    fn post_now(&mut self, qp: Qp, seq: u64, request: Plain) -> bool {
+        self.post_newest(qp, seq, request)
+    }
+
+    #[inline(always)]
     fn recv_now(&mut self, qp: Qp, count: usize, segment: &Segment) -> bool {
         self.post_newest_recv(qp, count, segment)
     }

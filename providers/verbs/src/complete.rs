@@ -144,7 +144,11 @@ impl Verbs {
             host.taken(qp, token);
         }
         // A completion does not say whether it was solicited; `read_notifications` finds out.
-        if arrival != Arrival::Send || !host.receive_now(qp, length, |_| ()) {
+        let mut unreported = Some(length);
+        if arrival == Arrival::Send {
+            host.receive_now::<1>(qp, |_| unreported.take());
+        }
+        if unreported.is_some() {
             received_otherwise(host, qp, length, arrival);
         }
         if refill {

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use rudapl_core::{Fault, Host, Op, Qp, Request, Segment};
+use rudapl_core::{Fault, Host, Op, Plain, Qp, Request, Segment};
 
 use crate::adapter::Verbs;
 use crate::capabilities::SOFT_ROCE_VENDOR;
@@ -112,6 +112,28 @@ impl Verbs {
     fn refused(&mut self, host: &mut Host, qp: Qp, error: &io::Error) {
         log::warn!("EP {qp}: the device has refused a post: {error}");
         self.suspect(host, qp, if self.port.is_iwarp { IWARP_GRACE } else { Duration::ZERO });
+    }
+
+    /// `Transport::post_now`.
+    #[inline(always)]
+    pub(crate) fn post_newest(&mut self, qp: Qp, seq: u64, request: Plain) -> bool {
+        let Some(Endpoint { sends, signs, pair, max_inline, backlog: false, draining: false, .. }) =
+            self.endpoints.get_mut(qp)
+        else {
+            return false;
+        };
+        if signs.stopped || sends.posted() != seq || !sends.has_room() {
+            return false;
+        }
+        let (segment, signalled) = (request.source.segment(), sends.must_signal(request.suppressed));
+        let mut work = Work::new(WorkId::Request(qp, seq as u32).pack(), std::slice::from_ref(&segment));
+        match request.remote {
+            Some(remote) => work.write(remote, None),
+            None => work.send(None),
+        };
+        // SAFETY: core has just checked the segment against its LMR.
+        unsafe { work.inline(request.is_direct && segment.length <= *max_inline) };
+        pair.post(work.signalled(signalled)).inspect(|()| sends.add(signalled)).is_ok()
     }
 
     /// `Transport::recv_now`.

@@ -258,7 +258,7 @@ impl<'a> Round<'a> {
         DAT_CONTEXT { as_64: self.sent }
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_send(&mut self, flags: DAT_COMPLETION_FLAGS) -> anyhow::Result<()> {
         if self.stage.plan.touch {
             // SAFETY: there are as many buffers as Sends may be unfinished.
@@ -317,7 +317,7 @@ impl<'a> Round<'a> {
     }
 
     /// Posts a Recv for data or for a credit, unless enough have been posted.
-    #[inline]
+    #[inline(always)]
     fn post_recv(&mut self, for_data: bool) -> anyhow::Result<()> {
         if self.to_post == 0 {
             return Ok(());
@@ -382,7 +382,7 @@ impl<'a> Round<'a> {
     }
 
     /// Takes one completion, and tells whether it was a Recv's.
-    #[inline]
+    #[inline(always)]
     fn reap(&mut self) -> anyhow::Result<bool> {
         while !self.next_event()? {
             self.control.check_peer()?;
@@ -405,7 +405,7 @@ impl<'a> Round<'a> {
         Ok(cookie == RECV)
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> anyhow::Result<bool> {
         let (dat, evd) = (self.dat(), self.link.completions);
         if self.stage.plan.wait == Wait::Block {

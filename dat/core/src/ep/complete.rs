@@ -57,6 +57,18 @@ impl Requests {
         self.queue.commit();
     }
 
+    #[inline(always)]
+    pub fn oldest(&self) -> Option<&Request> {
+        self.queue.get(0)
+    }
+
+    /// There must be one.
+    #[inline(always)]
+    pub fn drop_oldest(&mut self) {
+        self.queue.skip();
+        self.head += 1;
+    }
+
     /// A request has come and gone while the queue was empty.
     #[inline(always)]
     pub fn skip(&mut self) {
@@ -67,6 +79,7 @@ impl Requests {
         self.queue.push(request);
     }
 
+    #[inline(always)]
     pub fn is_doomed(&self) -> bool {
         self.doomed.is_some()
     }
@@ -84,7 +97,7 @@ impl Requests {
 
 impl Host {
     /// DTO-6.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn complete_requests(&mut self, qp: Qp, end: u64) {
         while self.eps[qp].requests.head < end && self.finish_request(qp, None, true) {}
         let ep = &self.eps[qp];
@@ -280,7 +293,12 @@ impl super::Ep {
     /// Counts a transfer; each counter of transfers is followed by that of their bytes.
     #[inline(always)]
     pub(crate) fn count(&mut self, counter: u32, bytes: u32) {
-        self.counters[counter as usize] += 1;
-        self.counters[counter as usize + 1] += u64::from(bytes);
+        self.count_many(counter, 1, bytes.into());
+    }
+
+    #[inline(always)]
+    pub(super) fn count_many(&mut self, counter: u32, transfers: u32, bytes: u64) {
+        self.counters[counter as usize] += u64::from(transfers);
+        self.counters[counter as usize + 1] += bytes;
     }
 }

@@ -1,11 +1,11 @@
 //! Short cuts for nearly all traffic: one segment, on a connected endpoint that uses no option.
 //!
-//! They decide nothing. Each either does just what the general path would, or changes nothing and leaves the call to it.
+//! They decide nothing. Each either does just what the general path would, or changes nothing and returns `None`.
 
 use rudapl_abi::*;
 
-use super::Ep;
 use super::post::{Dto, notifies};
+use super::{Ep, Recv};
 use crate::evd::Mode;
 use crate::*;
 
@@ -19,7 +19,7 @@ impl Ep {
 impl<T: Transport> Device<T> {
     /// Posts a Send, or a Write to `target`, if it is plain.
     #[inline(always)]
-    pub(super) fn post_plain(
+    pub fn post_plain(
         &mut self,
         handle: Handle,
         dto: Dto<'_>,
@@ -60,14 +60,18 @@ impl<T: Transport> Device<T> {
         let op = remote.map_or(Op::Send { invalidate: None }, |remote| Op::Write { remote, immediate: None });
         request.describe(op, dto, notifies);
         request.buffer.set_single(segment, direct, ep.links.pz, epoch);
+        let seq = ep.requests.head() + ep.requests.len() as u64;
         ep.requests.commit();
-        self.hand_on(handle.index);
+        let plain = Plain { source: Source(segment), is_direct: direct, remote, suppressed };
+        if !T::OFFLOADED || ep.requests.is_doomed() || !transport.post_now(handle.index, seq, plain) {
+            self.hand_on(handle.index);
+        }
         Some(())
     }
 
     /// Posts a Recv, if it is plain.
     #[inline(always)]
-    pub(super) fn post_plain_recv(&mut self, handle: Handle, dto: Dto<'_>) -> Option<()> {
+    pub fn post_plain_recv(&mut self, handle: Handle, dto: Dto<'_>) -> Option<()> {
         let Self { host, transport, .. } = self;
         let ([triplet], ep) = (dto.segments, host.eps.get_mut(handle).ok()?) else { return None };
         // With an SRQ its limit is 0.
@@ -92,38 +96,71 @@ impl<T: Transport> Device<T> {
 }
 
 impl Host {
-    /// Delivers an unsolicited Send that is all here, if that is plain. `fill` stores it, and cannot fail.
-    ///
-    /// After `false` the transport goes on with [`Host::claim`].
+    /// Completes the requests before number `end` for as long as they are plain, and says whether all were.
     #[inline(always)]
-    pub fn receive_now(&mut self, qp: Qp, length: u32, fill: impl FnOnce(&Buffer)) -> bool {
+    pub(crate) fn complete_plain(&mut self, qp: Qp, end: u64) -> bool {
+        let ep = &mut self.eps[qp];
+        let evd = ep.links.request_evd.get().filter(|_| ep.is_plain() && !ep.requests.is_doomed());
+        let Some(evd) = evd.map(|evd| &mut self.evds[evd.index]).filter(|evd| !evd.is_heard()) else {
+            return false;
+        };
+        while ep.requests.head() < end {
+            let Some(&Request { ref op, ref buffer, suppressed, cookie, .. }) = ep.requests.oldest() else {
+                return false;
+            };
+            let operation = match op {
+                Op::Send { .. } => Operation::Send,
+                Op::Write { immediate: None, .. } => Operation::Write,
+                _ => return false,
+            };
+            let (handle, srq, length) = (ep.handle, Handle::NULL, buffer.length);
+            let completion = Completion { ep: handle, srq, cookie, length, value: 0, operation, fault: None };
+            if !suppressed && !evd.add_completion(|| Some(completion)) {
+                return false;
+            }
+            ep.requests.drop_oldest();
+        }
+        true
+    }
+
+    /// Delivers up to `LIMIT` unsolicited Sends that are all here, for as long as that is plain. There is at least one.
+    ///
+    /// `fill` stores the next in a buffer of one segment and returns its length, unless it is too long or there is
+    /// none. The transport goes on with [`Host::claim`] for any that it still has.
+    #[inline(always)]
+    pub fn receive_now<const LIMIT: usize>(&mut self, qp: Qp, mut fill: impl FnMut(&Buffer) -> Option<u32>) {
         let mut ep = &mut self.eps[qp];
         if ep.recvs.is_empty() {
             if !self.claim_shared(qp) {
-                return false;
+                return;
             }
             ep = &mut self.eps[qp];
         }
-        let is_plain = ep.is_plain()
-            && ep.ending.is_none()
-            && ep.multi.is_none()
-            && ep.limits.recv_mode != Mode::Solicited;
-        let fits = |buffer: &Buffer| {
-            buffer.single().is_some() && length <= buffer.length && buffer.epoch == self.memory.epoch()
-        };
-        let (Some(recv), Some(evd)) =
-            (ep.recvs.get(0).filter(|recv| is_plain && fits(&recv.buffer)), ep.links.recv_evd.get())
-        else {
-            return false;
-        };
-        fill(&recv.buffer);
-        let (cookie, notifies, operation) = (recv.cookie, recv.notifies, Operation::Recv);
-        ep.recvs.skip();
-        ep.count(DCNT_EP_RECV, length);
-        ep.queued = ep.queued.wrapping_add(1);
-        let completion =
-            Completion { ep: ep.handle, srq: ep.links.srq, cookie, length, value: 0, operation, fault: None };
-        self.push_completion(evd.index, completion, notifies);
-        true
+        let is_plain = ep.is_plain() && ep.ending.is_none() && ep.multi.is_none();
+        let evd = ep.links.recv_evd.get().filter(|_| is_plain && ep.limits.recv_mode == Mode::Threshold);
+        let Some(Handle { index, .. }) = evd else { return };
+        let (evd, epoch) = (&mut self.evds[index], self.memory.epoch());
+        let (mut count, mut bytes) = (0_u32, 0_u64);
+        while (count as usize) < LIMIT
+            && let Some(Recv { buffer, cookie, .. }) = ep.recvs.get(0)
+            && buffer.single().is_some()
+            && buffer.epoch == epoch
+            && evd.add_completion(
+                #[inline(always)]
+                || {
+                    let length = fill(buffer).inspect(|&length| bytes += u64::from(length))?;
+                    let (ep, srq, cookie, operation) = (ep.handle, ep.links.srq, *cookie, Operation::Recv);
+                    Some(Completion { ep, srq, cookie, length, value: 0, operation, fault: None })
+                },
+            )
+        {
+            ep.recvs.skip();
+            count += 1;
+        }
+        ep.count_many(DCNT_EP_RECV, count, bytes);
+        ep.queued = ep.queued.wrapping_add(count);
+        if evd.is_heard() && count > 0 {
+            self.notify(index);
+        }
     }
 }

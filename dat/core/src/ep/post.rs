@@ -49,34 +49,17 @@ fn fit_read(request: &mut Request, dto: &Dto<'_>, source: &DAT_RMR_TRIPLET) -> R
 
 impl<T: Transport> Device<T> {
     /// `dat_ep_post_send` and `dat_ep_post_send_with_invalidate`.
-    #[inline(always)]
     pub fn post_send(&mut self, ep: Handle, dto: Dto<'_>, invalidate: Option<u32>) -> Result<()> {
-        if invalidate.is_none() && self.post_plain(ep, dto, None).is_some() {
-            return Ok(());
-        }
-        self.post_any_send(ep, dto.segments, dto.cookie, dto.flags, invalidate)
-    }
-
-    #[inline(never)]
-    fn post_any_send(
-        &mut self,
-        ep: Handle,
-        segments: &[DAT_LMR_TRIPLET],
-        cookie: u64,
-        flags: u32,
-        invalidate: Option<u32>,
-    ) -> Result<()> {
         require(
             invalidate.is_none() || self.host.memory.capabilities().ep_windows,
             Error::ModelNotSupported,
         )?;
-        self.prepare(ep, Op::Send { invalidate }, Dto { segments, cookie, flags }, 5)?;
+        self.prepare(ep, Op::Send { invalidate }, dto, 5)?;
         self.submit(ep.index, DCNT_EP_POST_SEND);
         Ok(())
     }
 
     /// `dat_ep_post_rdma_write` and `dat_ib_post_rdma_write_immed` (DTO-13, DTO-14).
-    #[inline(always)]
     pub fn post_write(
         &mut self,
         ep: Handle,
@@ -84,25 +67,11 @@ impl<T: Transport> Device<T> {
         target: &DAT_RMR_TRIPLET,
         immediate: Option<u32>,
     ) -> Result<()> {
-        if immediate.is_none() && self.post_plain(ep, dto, Some(target)).is_some() {
-            return Ok(());
-        }
-        self.post_any_write(ep, dto, *target, immediate)
-    }
-
-    #[inline(never)]
-    fn post_any_write(
-        &mut self,
-        ep: Handle,
-        dto: Dto<'_>,
-        target: DAT_RMR_TRIPLET,
-        immediate: Option<u32>,
-    ) -> Result<()> {
         require(
             immediate.is_none() || self.host.memory.capabilities().immediate_data,
             Error::ModelNotSupported,
         )?;
-        let request = self.prepare(ep, Op::Write { remote: remote(&target), immediate }, dto, 6)?;
+        let request = self.prepare(ep, Op::Write { remote: remote(target), immediate }, dto, 6)?;
         require(request.buffer.length <= target.segment_length, Error::Length)?;
         let counter = if immediate.is_some() { DCNT_EP_POST_WRITE_IMM } else { DCNT_EP_POST_WRITE };
         self.submit(ep.index, counter);
@@ -311,23 +280,7 @@ impl<T: Transport> Device<T> {
     }
 
     /// `dat_ep_post_recv` (EP-17).
-    #[inline(always)]
     pub fn post_recv(&mut self, handle: Handle, dto: Dto<'_>) -> Result<()> {
-        if self.post_plain_recv(handle, dto).is_some() {
-            return Ok(());
-        }
-        self.post_any_recv(handle, dto.segments, dto.cookie, dto.flags)
-    }
-
-    #[inline(never)]
-    fn post_any_recv(
-        &mut self,
-        handle: Handle,
-        segments: &[DAT_LMR_TRIPLET],
-        cookie: u64,
-        flags: u32,
-    ) -> Result<()> {
-        let dto = Dto { segments, cookie, flags };
         let (qp, host) = (handle.index, &mut self.host);
         let ep = host.eps.get_mut(handle)?;
         if ep.links.srq.get().is_some() {

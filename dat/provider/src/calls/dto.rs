@@ -4,18 +4,24 @@ use super::*;
 
 pub(super) type Segments = In<DAT_LMR_TRIPLET>;
 
+/// `plain` is tried if there is one segment.
 #[inline(always)]
 fn post<T: Adapter>(
     ep: Raw,
     (length, segments): (DAT_COUNT, Segments),
     cookie: u64,
     flags: DAT_COMPLETION_FLAGS,
+    plain: impl FnOnce(&mut Device<T>, Handle, Dto<'_>) -> Option<()>,
     call: impl FnOnce(&mut Device<T>, Handle, Dto<'_>) -> Result<()>,
 ) -> Result<()> {
-    ep.device::<T, _>(
+    ep.data_path::<T, false>(
         Kind::Ep,
         #[inline(always)]
-        |device, ep| call(device, ep, Dto { segments: segments.slice(length, 2)?, cookie, flags }),
+        |device, ep| {
+            let segments = std::slice::from_ref((length == 1).then(|| segments.optional())??);
+            plain(device, ep, Dto { segments, cookie, flags }).map(Ok)
+        },
+        move |device, ep| call(device, ep, Dto { segments: segments.slice(length, 2)?, cookie, flags }),
     )
 }
 
@@ -39,6 +45,7 @@ pub fn dat_ep_post_send<T: Adapter>(
         cookie,
         flags,
         #[inline(always)]
+        |device, ep, dto| device.post_plain(ep, dto, None),
         |device, ep, dto| device.post_send(ep, dto, None),
     )
 }
@@ -53,7 +60,14 @@ pub fn dat_ep_post_send_with_invalidate<T: Adapter>(
     context: DAT_RMR_CONTEXT,
 ) -> Result<()> {
     let key = (invalidate != DAT_FALSE).then_some(context);
-    post::<T>(ep, (length, segments), cookie, flags, |device, ep, dto| device.post_send(ep, dto, key))
+    post::<T>(
+        ep,
+        (length, segments),
+        cookie,
+        flags,
+        |_, _, _| None,
+        |device, ep, dto| device.post_send(ep, dto, key),
+    )
 }
 
 #[inline(always)]
@@ -70,6 +84,7 @@ pub fn dat_ep_post_recv<T: Adapter>(
         cookie,
         flags,
         #[inline(always)]
+        |device, ep, dto| device.post_plain_recv(ep, dto),
         |device, ep, dto| device.post_recv(ep, dto),
     )
 }
@@ -83,9 +98,15 @@ pub fn dat_ep_post_rdma_write<T: Adapter>(
     target: In<DAT_RMR_TRIPLET>,
     flags: u32,
 ) -> Result<()> {
-    post::<T>(ep, (length, segments), cookie, flags, |device, ep, dto| {
-        device.post_write(ep, dto, &remote(&target, &dto, 5)?, None)
-    })
+    post::<T>(
+        ep,
+        (length, segments),
+        cookie,
+        flags,
+        #[inline(always)]
+        |device, ep, dto| device.post_plain(ep, dto, Some(target.optional()?)),
+        move |device, ep, dto| device.post_write(ep, dto, &remote(&target, &dto, 5)?, None),
+    )
 }
 
 pub fn dat_ep_post_rdma_read<T: Adapter>(
@@ -96,9 +117,14 @@ pub fn dat_ep_post_rdma_read<T: Adapter>(
     source: In<DAT_RMR_TRIPLET>,
     flags: u32,
 ) -> Result<()> {
-    post::<T>(ep, (length, segments), cookie, flags, |device, ep, dto| {
-        device.post_read(ep, dto, &remote(&source, &dto, 5)?)
-    })
+    post::<T>(
+        ep,
+        (length, segments),
+        cookie,
+        flags,
+        |_, _, _| None,
+        |device, ep, dto| device.post_read(ep, dto, &remote(&source, &dto, 5)?),
+    )
 }
 
 pub fn dat_ep_post_rdma_read_to_rmr<T: Adapter>(

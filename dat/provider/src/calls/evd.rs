@@ -63,15 +63,20 @@ pub fn dat_evd_post_se<T: Adapter>(evd: Raw, event: In<DAT_EVENT>) -> Result<()>
 
 #[inline(always)]
 pub fn dat_evd_dequeue<T: Adapter>(evd: Raw, out: Out<DAT_EVENT>) -> Result<()> {
-    evd.device::<T, _>(
+    evd.data_path::<T, true>(
         Kind::Evd,
         #[inline(always)]
         |device, handle| {
+            let place = out.required(2).ok()?;
+            let Some(completion) = device.evd_dequeue_plain(handle)? else {
+                return Some(Err(Error::QueueEmpty));
+            };
+            event::write_completion(&place, evd.0, completion);
+            Some(Ok(()))
+        },
+        move |device, handle| {
             let place = out.required(2)?;
-            match device.evd_dequeue_completion(handle)? {
-                Some(completion) => event::write_completion(&place, evd.0, completion),
-                None => event::write(&place, evd.0, device.evd_dequeue_other(handle)?),
-            }
+            event::write(&place, evd.0, device.evd_dequeue(handle)?);
             Ok(())
         },
     )

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rudapl_core::{Close, Ending, Fault, Host, Remote, Source};
+use rudapl_core::{Close, Ending, Fault, Remote, Source};
 
 use super::handshake::{Identity, Socket};
 use super::idle::Usage;
@@ -198,18 +198,16 @@ impl Channel {
             self.streak = false;
             return false;
         }
-        if !self.take_plain(cx.host) {
+        self.idle = 0;
+        // Looking behind a lone message could cost a cache miss before the consumer hears of it.
+        let took_any = match std::mem::replace(&mut self.streak, true) {
+            true => self.inbound.take_plain::<BATCH>(&self.wire, cx.host),
+            false => self.inbound.take_plain::<1>(&self.wire, cx.host),
+        };
+        if !took_any {
             self.poll_all(cx);
         }
         true
-    }
-
-    #[inline(never)]
-    fn take_plain(&mut self, host: &mut Host) -> bool {
-        // Looking behind a lone message could cost a cache miss before the consumer hears of it.
-        let limit = if std::mem::replace(&mut self.streak, true) { BATCH } else { 1 };
-        self.idle = 0;
-        self.inbound.take_plain(&self.wire, host, limit)
     }
 
     #[inline(never)]

@@ -23,7 +23,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Weak;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rudapl_core::{Close, Ending, Fault, ListenerId, Remote, Source};
 use rudapl_provider::fork::Fd;
@@ -43,9 +43,16 @@ use crate::mapping::{Mapping, Mode};
 const LISTENER: u64 = 1 << 32;
 /// A connection cools after this many services without work.
 const IDLE_SERVICES: u8 = 4;
+/// After this many polls that found work, with nothing posted between, messages are taken to be streaming in.
+const STREAM: u32 = 4;
+/// A reader that has caught up with a stream takes each cache line just before the writer needs it, which halves
+/// the rate of both. So it lets the writer get this far ahead.
+const SLIP: Duration = Duration::from_nanos(500);
 
 pub struct Shm {
     hot: Vec<Conn>,
+    /// Polls that have found work since the last post, and whether the last one did.
+    stream: (u32, bool),
     entries: Slab<Entry>,
     bell: Mapping<Bell>,
     bell_fd: Fd,
@@ -83,11 +90,20 @@ fn channel(entries: &mut Slab<Entry>, conn: Conn) -> Option<&mut Channel> {
     }
 }
 
+#[cold]
+fn slip() {
+    let start = Instant::now();
+    while start.elapsed() < SLIP {
+        std::hint::spin_loop();
+    }
+}
+
 impl Shm {
     pub fn new() -> io::Result<Self> {
         let (bell, bell_fd) = Mapping::create(c"rudapl-bell", Mode::Write)?;
         Ok(Self {
             hot: Vec::new(),
+            stream: (0, false),
             entries: Slab::new(),
             bell,
             bell_fd,
@@ -106,6 +122,7 @@ impl Shm {
     #[inline(always)]
     pub fn finish_now(&mut self, conn: Conn, source: Source, remote: Option<Remote>) -> bool {
         let Some(channel) = channel(&mut self.entries, conn) else { return false };
+        self.stream.0 = 0;
         channel.finish_now(source, remote)
     }
 
@@ -197,6 +214,7 @@ impl Link for Shm {
 
     #[inline(always)]
     fn posted(&mut self, cx: &mut Cx<'_>, conn: Conn) {
+        self.stream.0 = 0;
         if channel(&mut self.entries, conn).is_some_and(
             #[inline(always)]
             |channel| channel.posted(cx),
@@ -243,6 +261,12 @@ impl Link for Shm {
             if let Some(channel) = channel(&mut self.entries, conn) {
                 worked |= channel.poll(cx);
             }
+        }
+        let has_caught_up = std::mem::replace(&mut self.stream.1, worked) && !worked;
+        if worked {
+            self.stream.0 = self.stream.0.saturating_add(1);
+        } else if has_caught_up && self.stream.0 >= STREAM {
+            slip();
         }
         worked
     }

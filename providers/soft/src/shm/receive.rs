@@ -8,7 +8,7 @@ use super::channel::{Break, Replies, Wire};
 use super::layout::REQUEST_LINES;
 use super::pull::Pull;
 use super::record::*;
-use super::ring::{Corrupt, Head, Reader};
+use super::ring::{Corrupt, Head, Reader, Ring};
 use crate::link::Cx;
 use crate::span::{Span, scatter};
 
@@ -68,6 +68,13 @@ fn locate<'a>(wire: &Wire, cx: &'a Cx<'_>, target: Target, access: Access) -> Re
     })
 }
 
+/// The next record's body, if that is all of a Send with no flags.
+#[inline(always)]
+fn plain_send<'a>(reader: &mut Reader<REQUEST_LINES>, ring: &'a Ring<REQUEST_LINES>) -> Option<Span<'a>> {
+    let (head, body) = reader.peek(ring).ok()??;
+    ((head.kind, head.flags, head.total as usize) == (SEND, 0, body.len())).then_some(body)
+}
+
 impl Inbound {
     #[inline(always)]
     pub fn is_ready(&self, wire: &Wire) -> bool {
@@ -86,34 +93,35 @@ impl Inbound {
         self.ring.position()
     }
 
-    /// Takes up to `limit` whole, plain Sends. Returns `false` if it has met anything else.
-    #[inline(always)]
-    pub fn take_plain(&mut self, wire: &Wire, host: &mut Host, limit: usize) -> bool {
-        let mut all_plain = true;
-        for _ in 0..limit {
-            let Some(record) = self.ring.peek(wire.their_requests()).transpose() else { break };
-            let is_whole = |(head, body): &(Head, Span<'_>)| {
-                (head.kind, head.flags, head.total as usize, self.done) == (SEND, 0, body.len(), 0)
-            };
-            let taken = record.ok().filter(is_whole).filter(
+    /// Takes up to `LIMIT` whole, plain Sends. Says whether the first record was one.
+    #[inline(never)]
+    pub fn take_plain<const LIMIT: usize>(&mut self, wire: &Wire, host: &mut Host) -> bool {
+        let (ring, mut reader, mut limit) = (wire.their_requests(), self.ring.clone(), LIMIT);
+        let mut next = plain_send(&mut reader, ring).filter(|_| self.done == 0);
+        let start = reader.position();
+        // An SRQ gives one buffer at a time.
+        while next.is_some() {
+            let before = limit;
+            host.receive_now::<LIMIT>(
+                wire.setup.qp,
                 #[inline(always)]
-                |&(head, body)| {
-                    host.receive_now(
-                        wire.setup.qp,
-                        head.total,
-                        #[inline(always)]
-                        |to| scatter(to, 0, body, true),
-                    )
+                |buffer| {
+                    let body = next.filter(|body| body.len() <= buffer.length() as usize)?;
+                    scatter(buffer, 0, body, true);
+                    reader.advance(body);
+                    limit -= 1;
+                    next = if LIMIT > 1 && limit > 0 { plain_send(&mut reader, ring) } else { None };
+                    Some(body.len() as u32)
                 },
             );
-            let Some((_, body)) = taken else {
-                all_plain = false;
+            if LIMIT == 1 || limit == before {
                 break;
-            };
-            self.ring.advance(body);
+            }
         }
+        let took_any = reader.position() != start;
+        self.ring = reader;
         self.publish(wire, false);
-        all_plain
+        took_any
     }
 
     #[inline(always)]

@@ -136,7 +136,7 @@ impl<const LINES: usize> Writer<LINES> {
 }
 
 /// The reading end.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reader<const LINES: usize> {
     position: u64,
 }

@@ -83,3 +83,11 @@ fn shm_ring() {
 fn calls() {
     run(rudapl_fuzz::calls::check, 1000, choices);
 }
+
+/// The target event had the Write's length, far more than its Recv held.
+#[test]
+fn a_write_with_immediate_data_does_not_end_a_notice() {
+    let (notified, recv_8_bytes, notice) = ([1, 0], [0; 6], [135, 1, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let write_4096_bytes = [80, 3, 6, 0, 0, 0, 0, 0, 0, 6, 0, 0, 0, 0];
+    rudapl_fuzz::shm_ring::check(&[&notified[..], &recv_8_bytes, &notice, &write_4096_bytes].concat());
+}

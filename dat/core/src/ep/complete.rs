@@ -211,7 +211,17 @@ impl Host {
     #[inline(never)]
     fn report_extended(&mut self, mut completion: Completion, notifies: bool) {
         let qp = completion.ep.index;
-        let notice = if completion.fault.is_none() { self.take_notice(qp) } else { Ok(None) };
+        let mut notice = if completion.fault.is_none() { self.take_notice(qp) } else { Ok(None) };
+        // A program takes the length for that of attached bytes. After a Write with immediate data it is the Write's.
+        let is_attached = completion.operation != Operation::RecvWriteImmediate
+            && completion.length <= DAT_RUDAPL_MAX_ATTACHED as u32;
+        if matches!(notice, Ok(Some(_))) && !is_attached {
+            log::warn!(
+                "EP {qp}: the peer has ended a notified transfer with something other than attached bytes"
+            );
+            self.begin_ending(qp, Ending::Violated);
+            notice = Err(Fault::BadResponse);
+        }
         if let Err(fault) = notice {
             (completion.fault, completion.length) = (Some(fault), 0);
         }

@@ -90,9 +90,10 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// Whether a message that finds no Recv waits for one. On an iWARP device it breaks the connection.
-    pub fn waits_for_recv(&self) -> bool {
-        !self.read_sink_exposed
+    /// Such a device breaks a connection whose message finds no Recv, and need not place Writes in order. So it can
+    /// have neither multi-receive slots nor a mailbox.
+    pub fn is_iwarp_device(&self) -> bool {
+        self.read_sink_exposed
     }
 }
 

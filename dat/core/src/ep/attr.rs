@@ -118,7 +118,8 @@ impl EpAttr {
         };
         require(self.max_message_size.max(self.max_rdma_size) <= device.max_message_size, invalid)?;
         let is_plain = self.features().is_empty() && !self.multi_recv;
-        require(is_plain || self.service_type == DAT_SERVICE_TYPE_RC, Error::ModelNotSupported)?;
+        let can_take_part = self.service_type == DAT_SERVICE_TYPE_RC && !device.is_iwarp_device();
+        require(is_plain || can_take_part, Error::ModelNotSupported)?;
         if self.multi_recv && !has_srq {
             crate::multi::check_message_size(device, self.max_message_size, argument)?;
         }

@@ -55,7 +55,7 @@ pub(crate) struct MultiSpec {
 
 /// Checks the largest message of a multi-receive queue, which is in argument number `argument`.
 pub(crate) fn check_message_size(device: &Capabilities, size: u32, argument: u32) -> Result<()> {
-    require(device.waits_for_recv(), Error::ModelNotSupported)?;
+    require(!device.is_iwarp_device(), Error::ModelNotSupported)?;
     if !(1..=DAT_RUDAPL_MAX_MULTI_MESSAGE.min(device.max_message_size)).contains(&size) {
         log::error!(
             "multi-receive needs a max_message_size from 1 to {DAT_RUDAPL_MAX_MULTI_MESSAGE}, not {size}"

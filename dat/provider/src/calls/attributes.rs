@@ -112,10 +112,10 @@ fn named(device: &Capabilities) -> Vec<(CString, CString)> {
         (DAT_RUDAPL_ATTR_SRQ_POST, has_srq),
         (DAT_RUDAPL_ATTR_WATERMARK, true),
         (DAT_RUDAPL_ATTR_DEVICES, true),
-        (DAT_RUDAPL_ATTR_TARGET_COMPLETION, true),
-        (DAT_RUDAPL_ATTR_RMA_COUNTERS, true),
+        (DAT_RUDAPL_ATTR_TARGET_COMPLETION, !device.is_iwarp_device()),
+        (DAT_RUDAPL_ATTR_RMA_COUNTERS, !device.is_iwarp_device()),
         (DAT_RUDAPL_ATTR_LMR_ALLOC, true),
-        (DAT_RUDAPL_ATTR_MULTI_RECV, device.waits_for_recv()),
+        (DAT_RUDAPL_ATTR_MULTI_RECV, !device.is_iwarp_device()),
     ];
     let c = |text: &str| CString::new(text).unwrap_or_default();
     // Some programs look only for the name, so a feature that is absent is left out.

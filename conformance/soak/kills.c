@@ -39,7 +39,12 @@ static void strike(enum fate fate, long rounds) {
         pid_t child = start_victim(&it, &side, fate, round, pace);
         double deadline = seconds() + PATIENCE_US / 1e6;
         for (int status;;) {
-            CHECK(seconds() < deadline);
+            if (seconds() >= deadline) {
+                fprintf(stderr,
+                        "round %ld: child %d, established %d, end %#x, %lu of %lu requests back\n",
+                        round, child, it.established, it.end, it.completed[1], it.posted[1]);
+                CHECK(!"it has settled");
+            }
             if (event_within(side.evd, 1000, &event)) {
                 handle(&it, &event);
             } else if (child != 0 && waitpid(child, &status, WNOHANG) == child) {

@@ -65,6 +65,8 @@ pub enum Deviation {
     WriteCompletesEarly,
     /// The passive side is established as soon as it accepts
     AcceptUnconfirmed,
+    /// A request that the peer refuses is flushed, and its connection reads as DISCONNECTED
+    TerminateUnreported,
 }
 
 /// The spelling of a level or deviation on the command line and in reports.

@@ -18,6 +18,7 @@ pub const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Driver {
     SoftRoce,
+    SoftIwarp,
     Mellanox,
     Other,
 }
@@ -33,6 +34,7 @@ pub fn describe(port: &Port) -> Capabilities {
     let has = |flags: ibv_device_cap_flags| device.device_cap_flags & flags.0 != 0;
     let driver = match device.vendor_id {
         SOFT_ROCE_VENDOR => Driver::SoftRoce,
+        0x62_6d74 => Driver::SoftIwarp,
         0x02c9 | 0x15b3 => Driver::Mellanox,
         _ => Driver::Other,
     };
@@ -110,6 +112,9 @@ fn deviations(is_iwarp: bool, driver: Driver) -> String {
     if driver == Driver::SoftRoce {
         names.extend(["short-recv-status", "srq-ep-pz", "srq-buffer-loss", "window-range-unchecked"]);
     }
+    if driver == Driver::SoftIwarp {
+        names.push("terminate-unreported");
+    }
     names.join(",")
 }
 
@@ -137,7 +142,7 @@ mod tests {
     fn the_manual_explains_every_deviation() {
         let manual = include_str!("../../../docs/verbs.md");
         for name in
-            [deviations(true, Driver::Other), deviations(false, Driver::SoftRoce)].join(",").split(',')
+            [deviations(true, Driver::SoftIwarp), deviations(false, Driver::SoftRoce)].join(",").split(',')
         {
             assert!(manual.contains(&format!("| `{name}` |")), "{name}");
         }

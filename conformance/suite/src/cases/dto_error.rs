@@ -150,8 +150,9 @@ cases!(
             access(a, 1, remote)?;
             // DAT lets a Write complete before it is placed.
             let status = a.request.next().status;
+            let deviates = status == FLUSHED && excused(Deviation::TerminateUnreported);
             assert!(
-                status == REMOTE_ACCESS || status == SUCCESS && what.contains("Write"),
+                status == REMOTE_ACCESS || deviates || status == SUCCESS && what.contains("Write"),
                 "{what} gave {status:?}"
             );
             a.breaks();

@@ -217,7 +217,7 @@ impl Transport for Verbs {
         let queue = self.srqs.get_mut(srq).ok_or(Refusal::Resources)?;
         queue
             .srq
-            .post(WorkId::Shared(token).pack(), buffer.segments())
+            .post(WorkId::Shared(token).pack(), crate::post::sink(buffer.segments(), self.port.is_iwarp))
             .map_err(|error| refuse("post to an SRQ", error))
     }
 

@@ -31,6 +31,13 @@ impl From<io::Error> for Obstacle {
     }
 }
 
+/// The segments of a Read or a Recv. siw refuses one that has none, so on iWARP that gets an empty one.
+#[inline(always)]
+pub fn sink(segments: &[Segment], is_iwarp: bool) -> &[Segment] {
+    const NOTHING: &[Segment] = &[Segment { address: 0, length: 0, key: 0 }];
+    if segments.is_empty() && is_iwarp { NOTHING } else { segments }
+}
+
 impl Verbs {
     /// Posts the requests that the device does not have yet, as far as it can take them.
     #[inline(always)]
@@ -201,8 +208,7 @@ impl Endpoint {
             }
             if self.kind == Kind::Iwarp {
                 // siw wants exactly one sink, and cannot fence a Read, which follows earlier ones anyway.
-                const NO_SINK: &[Segment] = &[Segment { address: 0, length: 0, key: 0 }];
-                (fenced, segments) = (false, if segments.is_empty() { NO_SINK } else { segments });
+                (fenced, segments) = (false, sink(segments, true));
             }
         }
         let mut work = Work::new(WorkId::Request(self.qp, self.sends.posted() as u32).pack(), segments);
@@ -247,7 +253,7 @@ impl Endpoint {
 
     #[inline(always)]
     fn post_recv(&mut self, segments: &[Segment]) -> io::Result<()> {
-        self.pair.post_recv(WorkId::Recv(self.qp).pack(), segments)?;
+        self.pair.post_recv(WorkId::Recv(self.qp).pack(), sink(segments, self.kind == Kind::Iwarp))?;
         self.recvs += 1;
         Ok(())
     }

@@ -24,7 +24,11 @@ $(BUILD)/tests/dat-reload: conformance/soak/reload/main.c $(wildcard conformance
 	@mkdir -p $(@D)
 	$(SOAK_CC) -ldl
 
-test-soak: test-soak-soft $(if $(filter verbs,$(PARTS)),test-soak-verbs) test-soak-valgrind ## the short form of soak
+# The guest runs beside the others. They judge no speed.
+test-soak: ## the short form of soak
+	@$(NEED) libdapl2 valgrind
+	@$(MAKE) --no-print-directory -j2 -O PROFILE=$(PROFILE) \
+		$(if $(filter verbs,$(PARTS)),test-soak-verbs) test-soak-soft test-soak-valgrind
 
 test-soak-soft: all $(SOAK_PROGRAMS)
 	@$(NEED) libdapl2

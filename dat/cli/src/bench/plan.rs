@@ -128,7 +128,7 @@ impl Plan {
         ensure!(
             (!self.touch && self.via == Via::Send)
                 || matches!(self.test, Test::SendLatency | Test::SendStream),
-            "--touch or --via needs a Send test, where the receiver is told of each message"
+            "--via or --touch needs a Send test, where the receiver is told of each message"
         );
         ensure!(
             u64::from(self.size) * u64::from(self.slots()) <= MAX_MEMORY,

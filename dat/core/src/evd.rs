@@ -453,7 +453,8 @@ impl<T: Transport> Device<T> {
         let Ok(evd) = self.host.evds.get_mut(handle) else { return Some((Err(Error::Abort), 0)) };
         let waiter = evd.waiter?;
         let count = evd.queue.len() as u32;
-        let met = count >= waiter.threshold && stop == Some(Error::TimeoutExpired);
+        // `==` would also compare the unset payload, which Valgrind reports in the consumer's program.
+        let met = count >= waiter.threshold && matches!(stop, Some(Error::TimeoutExpired));
         let error = match (waiter.ejected, waiter.released || met) {
             (true, _) => Some(UNWAITABLE),
             (false, true) => None,

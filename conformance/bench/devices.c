@@ -2,7 +2,8 @@
 //
 //   devices IA THREADS MESSAGES [single|manual|automatic|shared]
 //
-// Each thread is pinned, and sends MESSAGES 8-byte Sends. Prints the total messages per second.
+// Each thread is pinned, and makes 8-byte Sends until one has made MESSAGES, so that all run for
+// the whole time even if their cores differ in speed. Prints the total messages per second.
 // The last argument is the kind of device; with `shared`, all threads use the IA's default one.
 
 #define _GNU_SOURCE
@@ -10,6 +11,7 @@
 #include <err.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +44,7 @@ static DAT_RUDAPL_DEVICE_ATTR wanted = {WINDOW, WINDOW, 2 * WINDOW, 0};
 static int is_shared;
 static long messages;
 static pthread_barrier_t ready;
+static atomic_bool is_over;
 
 static double now(void) {
     struct timespec time;
@@ -106,7 +109,7 @@ static void connect_ends(struct lane *lane) {
 // Sends a window at a time, reaps both ends' completions, and checks what has arrived.
 static void transfer(struct lane *lane, long count) {
     DAT_DTO_COOKIE cookie = {0};
-    for (long window; count > 0; count -= window) {
+    for (long window; count > 0 && !is_over; count -= window) {
         window = count < WINDOW ? count : WINDOW;
         for (long slot = 0; slot < window; slot++) {
             DAT_LMR_TRIPLET in = {(uintptr_t)&lane->in[slot], sizeof *lane->in, key};
@@ -138,8 +141,10 @@ static void *run(void *argument) {
     connect_ends(lane);
     transfer(lane, messages / 10);
     pthread_barrier_wait(&ready);
+    lane->sent = 0;
     lane->start = now();
     transfer(lane, messages);
+    is_over = 1;
     lane->end = now();
     return NULL;
 }
@@ -181,13 +186,14 @@ int main(int argc, char **argv) {
             errx(1, "cannot start a thread");
         }
     }
-    double start = 0, end = 0;
+    double start = 0, end = 0, sent = 0;
     for (long place = 0; place < threads; place++) {
         pthread_join(lanes[place].thread, NULL);
         start = place == 0 || lanes[place].start < start ? lanes[place].start : start;
         end = lanes[place].end > end ? lanes[place].end : end;
+        sent += (double)lanes[place].sent;
     }
-    printf("%.0f\n", (double)threads * (double)messages / (end - start));
+    printf("%.0f\n", sent / (end - start));
     TRY(dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG));
     return 0;
 }

@@ -35,7 +35,7 @@ test-soak-soft: all $(SOAK_PROGRAMS)
 	conformance/soak/run $(BUILD) quick $(SEED) shm,tcp
 
 test-soak-verbs: all $(SOAK_PROGRAMS) $(BUILD)/tests/verbs-device
-	$(call soak-verbs,quick,locked removal)
+	$(call soak-verbs,quick,deep-srq locked removal)
 
 test-soak-valgrind: all $(SOAK_PROGRAMS)
 	@$(NEED) valgrind

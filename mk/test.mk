@@ -64,7 +64,7 @@ test-mixed: rig ## OpenFabrics DAPL at one end and our verbs provider at the oth
 	$(RUN) $(call on,$(MIXED),core)
 
 test-siw: rig ## our TCP link and verbs provider against Linux's iWARP driver
-	$(RUN) $(call on,$(SIW),$(ON_SIW))
+	$(RUN) $(call on,$(SIW),$(ON_SIW)) verbs-on-siw:suite
 
 test-srq: rig ## dtestsrq's cases, 20 times in a row
 	$(RUN) --repeat 20 $(call on,$(LINKS),srq)

@@ -67,6 +67,10 @@ pub enum Deviation {
     AcceptUnconfirmed,
     /// A request that the peer refuses is flushed, and its connection reads as DISCONNECTED
     TerminateUnreported,
+    /// Every message wakes a waiter for solicited ones
+    SolicitedUnreported,
+    /// An SRQ cannot grow past the room that the device gave it
+    SrqFixedSize,
 }
 
 /// The spelling of a level or deviation on the command line and in reports.

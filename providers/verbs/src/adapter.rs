@@ -10,7 +10,7 @@ use rudapl_core::*;
 use rudapl_provider::{Adapter, OpenError, Opened};
 use slab::Slab;
 
-use crate::capabilities::{self, count};
+use crate::capabilities::{self, Driver, count};
 use crate::cq_set::CqSet;
 use crate::datagram::Routes;
 use crate::endpoint::Endpoint;
@@ -24,7 +24,6 @@ use crate::shortage::refuse;
 use crate::slots::Slots;
 use crate::srq::SharedQueue;
 use crate::sys::{CmChannel, CqChannel, Poller};
-use crate::work_id::WorkId;
 
 /// How long an unsolicited message may lie unseen where that could hold up others.
 const UNSOLICITED_TIME: Duration = Duration::from_millis(10);
@@ -106,8 +105,9 @@ impl Verbs {
         inbox: Inbox,
         completions: u32,
     ) -> std::result::Result<Self, OpenError> {
+        let (largest, tells_solicited) = (count(port.device.max_cqe), Driver::of(&port) != Driver::SoftIwarp);
         let cqs = CqChannel::new(&port.context, inbox.owner())
-            .and_then(|notifications| CqSet::new(notifications, completions, count(port.device.max_cqe)))
+            .and_then(|notifications| CqSet::new(notifications, completions, largest, tells_solicited))
             .map_err(|error| failure("make a completion queue", error))?;
         let poller = Poller::new([cqs.channel().fd(), port.context.async_fd(), channel.fd(), inbox.fd()]);
         Ok(Self {
@@ -214,11 +214,7 @@ impl Transport for Verbs {
 
     #[inline(always)]
     fn srq_post(&mut self, srq: SrqId, token: u32, buffer: &Buffer) -> Outcome {
-        let queue = self.srqs.get_mut(srq).ok_or(Refusal::Resources)?;
-        queue
-            .srq
-            .post(WorkId::Shared(token).pack(), crate::post::sink(buffer.segments(), self.port.is_iwarp))
-            .map_err(|error| refuse("post to an SRQ", error))
+        self.post_shared(srq, token, buffer)
     }
 
     fn srq_free(&mut self, srq: SrqId) {

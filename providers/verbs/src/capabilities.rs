@@ -11,16 +11,35 @@ use crate::wire;
 /// How deep an endpoint's queues may be at least. What the device has no room for waits in core.
 const LEAST_MAX_DTOS: u32 = 1 << 16;
 
-/// The vendor that Soft-RoCE reports.
-pub const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
-
 /// The drivers that we know more of than verbs tell.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Driver {
+pub enum Driver {
     SoftRoce,
     SoftIwarp,
     Mellanox,
     Other,
+}
+
+impl Driver {
+    /// The port's.
+    pub fn of(port: &Port) -> Self {
+        match port.device.vendor_id {
+            0xff_ffff => Self::SoftRoce,
+            0x62_6d74 => Self::SoftIwarp,
+            0x02c9 | 0x15b3 => Self::Mellanox,
+            _ => Self::Other,
+        }
+    }
+
+    /// Whether it is known to check an SRQ's buffers against the SRQ's domain, and not the queue pair's.
+    fn keeps_srq_domain(self) -> bool {
+        matches!(self, Self::Mellanox | Self::SoftIwarp)
+    }
+}
+
+/// Whether the device can make an SRQ deeper.
+pub fn grows_srqs(port: &Port) -> bool {
+    port.device.device_cap_flags & ibv_device_cap_flags::IBV_DEVICE_SRQ_RESIZE.0 != 0
 }
 
 /// A limit that verbs hold in an `int`.
@@ -32,12 +51,7 @@ pub fn count(limit: i32) -> u32 {
 pub fn describe(port: &Port) -> Capabilities {
     let Port { device, is_iwarp, .. } = *port;
     let has = |flags: ibv_device_cap_flags| device.device_cap_flags & flags.0 != 0;
-    let driver = match device.vendor_id {
-        SOFT_ROCE_VENDOR => Driver::SoftRoce,
-        0x62_6d74 => Driver::SoftIwarp,
-        0x02c9 | 0x15b3 => Driver::Mellanox,
-        _ => Driver::Other,
-    };
+    let driver = Driver::of(port);
     let type_2 = ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2A
         | ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     let mtu = 128 << port.state.active_mtu.clamp(ibv_mtu::IBV_MTU_256, ibv_mtu::IBV_MTU_4096);
@@ -78,7 +92,7 @@ pub fn describe(port: &Port) -> Capabilities {
         ep_windows: device.max_mw > 0 && has(type_2),
         // siw takes a region's origin to be its address.
         zero_based: !is_iwarp,
-        srq_ep_pz_difference: driver == Driver::Mellanox,
+        srq_ep_pz_difference: driver.keeps_srq_domain(),
         immediate_data: !is_iwarp,
         atomics: device.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
         read_sink_exposed: is_iwarp,
@@ -96,24 +110,26 @@ fn attributes(port: &Port, driver: Driver) -> Vec<(String, String)> {
         ("DAT_IB_PORT_STATUS", "ACTIVE".into()),
         ("DAT_IB_PORT_NUMBER", port.number.to_string()),
         ("RUDAPL_LINK", "verbs".into()),
-        ("RUDAPL_DEVIATIONS", deviations(port.is_iwarp, driver)),
+        ("RUDAPL_DEVIATIONS", deviations(port.is_iwarp, driver, grows_srqs(port))),
     ];
     named.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
 /// `docs/verbs.md` gives the cause of each.
-fn deviations(is_iwarp: bool, driver: Driver) -> String {
+fn deviations(is_iwarp: bool, driver: Driver, grows_srqs: bool) -> String {
     let mut names = vec!["death-as-disconnect"];
     if is_iwarp {
         names.extend(["no-recv-wait", "write-completes-early", "accept-unconfirmed"]);
     } else {
         names.extend(["private-data-56", "private-data-padded", "zero-based-aligned"]);
     }
+    names.extend((is_iwarp && !grows_srqs).then_some("srq-fixed-size"));
+    names.extend((!driver.keeps_srq_domain()).then_some("srq-ep-pz"));
     if driver == Driver::SoftRoce {
-        names.extend(["short-recv-status", "srq-ep-pz", "srq-buffer-loss", "window-range-unchecked"]);
+        names.extend(["short-recv-status", "srq-buffer-loss", "window-range-unchecked"]);
     }
     if driver == Driver::SoftIwarp {
-        names.push("terminate-unreported");
+        names.extend(["terminate-unreported", "solicited-unreported"]);
     }
     names.join(",")
 }
@@ -141,8 +157,9 @@ mod tests {
     #[test]
     fn the_manual_explains_every_deviation() {
         let manual = include_str!("../../../docs/verbs.md");
-        for name in
-            [deviations(true, Driver::SoftIwarp), deviations(false, Driver::SoftRoce)].join(",").split(',')
+        for name in [deviations(true, Driver::SoftIwarp, false), deviations(false, Driver::SoftRoce, true)]
+            .join(",")
+            .split(',')
         {
             assert!(manual.contains(&format!("| `{name}` |")), "{name}");
         }

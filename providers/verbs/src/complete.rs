@@ -60,10 +60,11 @@ impl Verbs {
                 WorkId::Request(qp, seq) => self.sent(host, qp, seq, false, completion),
                 WorkId::Extra(qp, seq) => self.sent(host, qp, seq, true, completion),
                 WorkId::Recv(qp) => self.received(host, qp, None, completion),
-                WorkId::Shared(token) => {
+                WorkId::Shared(srq, token) => {
                     if let Some(&qp) = self.by_number.get(&completion.qp_number().into()) {
                         self.received(host, qp, Some(token), completion);
                     }
+                    self.shared_buffer_left(host, srq);
                 }
             }
         }

@@ -18,6 +18,8 @@ const FIRST_SIZE: u32 = 1023;
 pub struct CqSet {
     channel: Arc<CqChannel>,
     largest: u32,
+    /// Whether the device can notify of solicited messages alone. If not, every message passes for one.
+    tells_solicited: bool,
     members: Vec<Member>,
 }
 
@@ -49,8 +51,8 @@ fn next_size(total: u64, needed: u32, largest: u32) -> u32 {
 
 impl CqSet {
     /// A set with one queue, for at least `first` entries. `largest` is the device's limit.
-    pub fn new(channel: Arc<CqChannel>, first: u32, largest: u32) -> io::Result<Self> {
-        let mut set = Self { channel, largest, members: Vec::new() };
+    pub fn new(channel: Arc<CqChannel>, first: u32, largest: u32, tells_solicited: bool) -> io::Result<Self> {
+        let mut set = Self { channel, largest, tells_solicited, members: Vec::new() };
         set.add(next_size(0, first, largest), None)?;
         Ok(set)
     }
@@ -115,14 +117,15 @@ impl CqSet {
     pub fn notified(&mut self, key: usize) -> Option<Qp> {
         let member = self.members.iter_mut().find(|member| member.cq.key() == key)?;
         // Such a queue is armed again at once, or a solicited message would go unnoticed while the program polls.
-        member.armed = member.owner.solicited.is_some() && member.cq.request_notification(true).is_ok();
+        member.armed =
+            member.owner.solicited.is_some() && member.cq.request_notification(self.tells_solicited).is_ok();
         member.owner.solicited
     }
 
     /// Has every queue notify of its next completion.
     pub fn arm(&mut self) -> io::Result<()> {
         for member in self.members.iter_mut().filter(|member| !member.armed) {
-            member.cq.request_notification(member.owner.solicited.is_some())?;
+            member.cq.request_notification(self.tells_solicited && member.owner.solicited.is_some())?;
             member.armed = true;
         }
         Ok(())
@@ -132,7 +135,7 @@ impl CqSet {
         let cq = Arc::new(Cq::new(&self.channel, size)?);
         let (size, owner) = owner.map_or((size, Owner::default()), |owner| (0, owner));
         // A thread may be asleep already.
-        cq.request_notification(owner.solicited.is_some())?;
+        cq.request_notification(self.tells_solicited && owner.solicited.is_some())?;
         self.members.push(Member { cq: cq.clone(), size, free: size, armed: true, owner });
         Ok(cq)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rudapl_core::{Fault, Host, Op, Plain, Qp, Request, Segment};
 
 use crate::adapter::Verbs;
-use crate::capabilities::SOFT_ROCE_VENDOR;
+use crate::capabilities::Driver;
 use crate::close::IWARP_GRACE;
 use crate::datagram::{QKEY, Routes};
 use crate::endpoint::{Endpoint, Kind};
@@ -53,7 +53,7 @@ impl Verbs {
                     host.watch_always();
                     posted
                 }
-                _ if request.fenced && self.port.device.vendor_id == SOFT_ROCE_VENDOR => {
+                _ if request.fenced && Driver::of(&self.port) == Driver::SoftRoce => {
                     endpoint.post_when_idle(request, &mut self.routes)
                 }
                 _ => endpoint.post_transfer(request, request.fenced, waited, &mut self.routes),

@@ -1,14 +1,24 @@
 //! Shared receive queues.
+//!
+//! Many devices cannot grow one. On InfiniBand and RoCE a message waits for a buffer, so those that the device has no
+//! room for wait here, and follow as others complete.
 
+use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 
-use rdma_sys::ibv_device_cap_flags;
-use rudapl_core::{Refusal, SrqId, Zone};
+use rudapl_core::{Buffer, Host, Refusal, SrqId, Zone};
 
 use crate::adapter::Verbs;
+use crate::capabilities::{count, grows_srqs};
 use crate::cq_set::Owner;
+use crate::post::sink;
 use crate::shortage::refuse;
 use crate::sys::{AsyncEvent, Cq, Srq};
+use crate::work_id::WorkId;
+
+/// The least room of an SRQ that the device cannot grow.
+const LEAST_FIXED_DEPTH: u32 = 255;
 
 /// An SRQ, with the queue that its buffers complete on.
 pub struct SharedQueue {
@@ -16,6 +26,29 @@ pub struct SharedQueue {
     pub cq: Arc<Cq>,
     /// What both have room for.
     pub depth: u32,
+    /// The buffers that the device has.
+    posted: u32,
+    /// The others, with their tokens.
+    waiting: VecDeque<(u32, Buffer)>,
+}
+
+impl SharedQueue {
+    #[inline(always)]
+    fn post(&mut self, id: SrqId, token: u32, buffer: &Buffer, is_iwarp: bool) -> io::Result<()> {
+        self.srq.post(WorkId::Shared(id, token).pack(), sink(buffer.segments(), is_iwarp))?;
+        self.posted += 1;
+        Ok(())
+    }
+
+    #[cold]
+    fn top_up(&mut self, id: SrqId, is_iwarp: bool) -> io::Result<()> {
+        while self.posted < self.depth
+            && let Some((token, buffer)) = self.waiting.pop_front()
+        {
+            self.post(id, token, &buffer, is_iwarp)?;
+        }
+        Ok(())
+    }
 }
 
 impl Verbs {
@@ -27,29 +60,61 @@ impl Verbs {
         segments: u32,
     ) -> Result<(), Refusal> {
         let cannot = |error| refuse(&format!("make an SRQ for {depth} buffers"), error);
+        let least = if grows_srqs(&self.port) { 0 } else { LEAST_FIXED_DEPTH };
+        let room = self.srq_room(depth.max(least));
         let (srq, depth) =
-            Srq::new(&self.memory.pd(zone), self.inbox.owner(), id, depth, segments).map_err(cannot)?;
+            Srq::new(&self.memory.pd(zone), self.inbox.owner(), id, room, segments).map_err(cannot)?;
         let depth = depth.min(self.cqs.largest());
         let cq = self.cqs.dedicate(depth, Owner { srq: Some(id), ..Owner::default() }).map_err(cannot)?;
-        self.srqs.insert(id, SharedQueue { srq: Arc::new(srq), cq, depth });
+        self.srqs
+            .insert(id, SharedQueue { srq: Arc::new(srq), cq, depth, posted: 0, waiting: VecDeque::new() });
         Ok(())
+    }
+
+    /// How many of `depth` buffers to make room for on the device.
+    fn srq_room(&self, depth: u32) -> u32 {
+        let chosen = if self.port.is_iwarp { u32::MAX } else { self.settings.max_depth };
+        depth.min(chosen).min(count(self.port.device.max_srq_wr))
     }
 
     /// Only ever grows: core enforces the exact depth.
     pub(crate) fn resize_srq(&mut self, id: SrqId, depth: u32) -> Result<(), Refusal> {
+        let depth = self.srq_room(depth);
         let Some(queue) = self.srqs.get_mut(id).filter(|queue| queue.depth < depth) else { return Ok(()) };
-        if self.port.device.device_cap_flags & ibv_device_cap_flags::IBV_DEVICE_SRQ_RESIZE.0 == 0 {
-            log::error!(
-                "{} cannot grow an SRQ, and this one has room for {}",
-                self.port.device_name,
-                queue.depth
-            );
+        if grows_srqs(&self.port) {
+            let grown = self.cqs.resize_for(id, depth).and_then(|()| queue.srq.resize(depth));
+            grown.map_err(|error| refuse(&format!("grow an SRQ to {depth} buffers"), error))?;
+            queue.depth = depth;
+        } else if self.port.is_iwarp {
+            let name = &self.port.device_name;
+            log::error!("{name} cannot grow an SRQ, and this one has room for {}", queue.depth);
             return Err(Refusal::Unsupported);
         }
-        let grown = self.cqs.resize_for(id, depth).and_then(|()| queue.srq.resize(depth));
-        grown.map_err(|error| refuse(&format!("grow an SRQ to {depth} buffers"), error))?;
-        queue.depth = depth;
         Ok(())
+    }
+
+    /// `Transport::srq_post`.
+    #[inline(always)]
+    pub(crate) fn post_shared(&mut self, id: SrqId, token: u32, buffer: &Buffer) -> Result<(), Refusal> {
+        let queue = self.srqs.get_mut(id).ok_or(Refusal::Resources)?;
+        if queue.posted >= queue.depth {
+            queue.waiting.push_back((token, buffer.clone()));
+            return Ok(());
+        }
+        queue.post(id, token, buffer, self.port.is_iwarp).map_err(|error| refuse("post to an SRQ", error))
+    }
+
+    /// One of the SRQ's buffers has completed.
+    #[inline(always)]
+    pub(crate) fn shared_buffer_left(&mut self, host: &mut Host, id: SrqId) {
+        let Some(queue) = self.srqs.get_mut(id) else { return };
+        queue.posted -= 1;
+        if !queue.waiting.is_empty()
+            && let Err(error) = queue.top_up(id, self.port.is_iwarp)
+        {
+            log::error!("SRQ {id}: the device has refused a buffer: {error}");
+            host.srq_failed(id);
+        }
     }
 
     pub(crate) fn free_srq(&mut self, id: SrqId) {

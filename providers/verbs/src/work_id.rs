@@ -1,6 +1,6 @@
 //! What a work request's 64 bits of identity hold.
 
-use rudapl_core::Qp;
+use rudapl_core::{Qp, SrqId};
 
 /// Whose a completion is. A failed one says nothing else about itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,18 +12,18 @@ pub enum WorkId {
     /// The oldest Recv of an endpoint.
     Recv(Qp),
     /// An SRQ's buffer, by its token.
-    Shared(u32),
+    Shared(SrqId, u32),
 }
 
 impl WorkId {
-    /// The `wr_id`. Core has far fewer than 2^30 endpoints.
+    /// The `wr_id`. Core has far fewer than 2^30 endpoints or SRQs.
     #[inline(always)]
     pub fn pack(self) -> u64 {
         let (kind, qp, low) = match self {
             Self::Request(qp, seq) => (0, qp, seq),
             Self::Extra(qp, seq) => (1, qp, seq),
             Self::Recv(qp) => (2, qp, 0),
-            Self::Shared(token) => (3, 0, token),
+            Self::Shared(srq, token) => (3, srq, token),
         };
         u64::from(qp << 2 | kind) << 32 | u64::from(low)
     }
@@ -36,7 +36,7 @@ impl WorkId {
             0 => Self::Request(qp, low),
             1 => Self::Extra(qp, low),
             2 => Self::Recv(qp),
-            _ => Self::Shared(low),
+            _ => Self::Shared(qp, low),
         }
     }
 }
@@ -49,7 +49,7 @@ mod tests {
     fn every_kind_comes_back_at_its_extremes() {
         for (qp, low) in [(0, 0), (1, u32::MAX), ((1 << 30) - 1, 1)] {
             for id in
-                [WorkId::Request(qp, low), WorkId::Extra(qp, low), WorkId::Recv(qp), WorkId::Shared(low)]
+                [WorkId::Request(qp, low), WorkId::Extra(qp, low), WorkId::Recv(qp), WorkId::Shared(qp, low)]
             {
                 assert_eq!(WorkId::unpack(id.pack()), id);
             }

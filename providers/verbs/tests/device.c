@@ -102,6 +102,34 @@ static void deep(void) {
     CHECK(DAT_GET_TYPE(dat_evd_dequeue(requests, &event)) == DAT_QUEUE_EMPTY);
 }
 
+/* An SRQ that has grown past the device's (DAPL_WR_MAX=16) uses each buffer once, in every lap. */
+static void deep_srq(void) {
+    enum { DEPTH = 203 };
+    DAT_EVD_HANDLE recvs = new_evd(DAT_EVD_DTO_FLAG), requests = new_evd(DAT_EVD_DTO_FLAG);
+    DAT_SRQ_ATTR shape = {.max_recv_dtos = 4, .max_recv_iov = 1};
+    DAT_SRQ_HANDLE srq;
+    DAT_EP_HANDLE ends[2];
+    MUST(dat_srq_create(ia, pz, &shape, &srq));
+    join(ends, recvs, requests, srq, DEPTH);
+    MUST(dat_srq_resize(srq, DEPTH));
+    for (int lap = 1; lap <= 2; lap++) {
+        char used[DEPTH] = {0};
+        for (int i = 0; i < DEPTH; i++) {
+            DAT_LMR_TRIPLET source = word(0, i), sink = word(1, i);
+            words[0][i] = 1000 * lap + i;
+            MUST(dat_srq_post_recv(srq, 1, &sink, cookie(i)));
+            MUST(dat_ep_post_send(ends[0], 1, &source, cookie(i), DAT_COMPLETION_DEFAULT_FLAG));
+        }
+        for (int i = 0; i < DEPTH; i++) {
+            DAT_DTO_COMPLETION_EVENT_DATA done = completion(recvs);
+            uint64_t place = done.user_cookie.as_64;
+            CHECK(done.status == DAT_DTO_SUCCESS && place < DEPTH && !used[place]++);
+            CHECK(words[1][place] == words[0][i]);
+            CHECK(completion(requests).status == DAT_DTO_SUCCESS);
+        }
+    }
+}
+
 /* A thousand connections on one SRQ, and so on several completion queues, each name their EP. */
 static void scale(void) {
     enum { COUNT = 1000 };
@@ -166,7 +194,8 @@ int main(int count, char **arguments) {
         const char *name;
         void (*run)(void);
     } scenarios[] = {
-        {"deep", deep}, {"scale", scale}, {"locked", locked}, {"removal", removal}, {"loop", loop},
+        {"deep", deep},     {"deep-srq", deep_srq}, {"scale", scale},
+        {"locked", locked}, {"removal", removal},   {"loop", loop},
     };
     size_t chosen = 0;
     CHECK(count == 3);

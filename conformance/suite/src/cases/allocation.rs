@@ -44,8 +44,13 @@ cases!(
             for (seed, segments) in [(id, &[local.local()][..]), (id + 10, &halves)] {
                 local.filled(seed);
                 a.ep.post_write(segments, remote.remote(), id, 0)?;
-                a.request.done(id);
+                // The Write may complete before it is placed, but a Read behind it cannot.
+                a.read(id + 100, b.slot(0).remote())?;
+                a.request.all_end([id, id + 100], SUCCESS);
                 remote.holds(seed);
+                if segments.len() > a.param().ep_attr.max_rdma_read_iov as usize {
+                    continue;
+                }
                 remote.filled(seed + 20);
                 a.ep.post_read(segments, remote.remote(), id, 0)?;
                 a.request.done(id);
@@ -72,7 +77,7 @@ cases!(
                 a.request.done(1);
             }
             a.write(2, DAT_RMR_TRIPLET { virtual_address: mem.address() + offset, ..mem.remote() })?;
-            a.request.ends(2, REMOTE_ACCESS);
+            a.write_is_refused(2);
             mem.is_untouched();
         }
     }
@@ -81,12 +86,13 @@ cases!(
     fn a_freed_key_reaches_nothing_that_comes_later() {
         let (near, far) = (Side::near(), Side::far());
         let ((a, _), old) = (connect(near.end(), far.end()), allocate(far, SLOT, ALL));
-        a.write(1, old.remote())?;
-        a.request.done(1);
+        a.write(0, old.remote())?;
+        a.read(1, old.remote())?;
+        a.request.all_end(0..2, SUCCESS);
         old.lmr.free()?;
         let new = allocate(far, SLOT, ALL);
         a.write(2, new.through(old.rmr_context))?;
-        a.request.ends(2, REMOTE_ACCESS);
+        a.write_is_refused(2);
         new.is_untouched();
     }
 

@@ -153,6 +153,9 @@ cases!(
 /// `waiter` returns `nmore`, and has been sent one plain message by `sender`.
 #[track_caller]
 pub fn wakes_when_solicited(waiter: Waiter<i32>, sender: End) {
+    if excused(Deviation::SolicitedUnreported) {
+        return assert_eq!(waiter.result(), 0);
+    }
     waiter.still_waits();
     sender.send_with(2, SOLICITED).must();
     let more = waiter.result();

@@ -224,7 +224,7 @@ cases!(
         let (a, b) = pool.serve(Side::near());
         pool.post_all(0..4);
 
-        pool.srq.resize(100)?;
+        pool.resize(100)?;
         assert!(pool.param().max_recv_dtos >= 100, "the depth is {}", pool.param().max_recv_dtos);
         pool.post_all(4..100);
         let taken = (0..100).map(|id| {
@@ -243,7 +243,7 @@ cases!(
             let ids = round * 16..round * 16 + 16;
             pool.post_all(ids.clone());
             ids.clone().try_for_each(|id| a.send(id))?;
-            pool.srq.resize(depth)?;
+            pool.resize(depth)?;
             for id in ids {
                 taken.insert(pool.takes(b, id));
                 a.request.done(id);

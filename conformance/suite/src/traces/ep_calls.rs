@@ -91,6 +91,7 @@ pub fn column(stage: &Stage, state: State) -> Vec<String> {
         unchanged = (after == Ok(state)).then_some(held);
         match (result, after) {
             (Ok(()), Err(ret)) if ret.code() == INVALID_HANDLE => "freed".into(),
+            (Ok(()), Ok(CON)) if state != CON && excused(Deviation::AcceptUnconfirmed) => format!("{CMP:?}"),
             (Ok(()), Ok(after)) if after != state => format!("{after:?}"),
             (Ok(()), Ok(_)) if call.label.starts_with("post") && was_flushed(held.end) => "flush".into(),
             (Ok(()), Ok(_)) => "=".into(),

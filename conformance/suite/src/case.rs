@@ -71,6 +71,8 @@ pub enum Deviation {
     SolicitedUnreported,
     /// An SRQ cannot grow past the room that the device gave it
     SrqFixedSize,
+    /// A connect to a silent host outlasts its timeout, and other calls wait for it
+    ConnectBlocks,
 }
 
 /// The spelling of a level or deviation on the command line and in reports.

@@ -129,7 +129,7 @@ fn deviations(is_iwarp: bool, driver: Driver, grows_srqs: bool) -> String {
         names.extend(["short-recv-status", "srq-buffer-loss", "window-range-unchecked"]);
     }
     if driver == Driver::SoftIwarp {
-        names.extend(["terminate-unreported", "solicited-unreported"]);
+        names.extend(["terminate-unreported", "solicited-unreported", "connect-blocks"]);
     }
     names.join(",")
 }

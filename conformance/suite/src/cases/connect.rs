@@ -47,6 +47,7 @@ cases!(
 
     #[case(Required, "EP-24")]
     fn unreachable_host() {
+        need_without(Deviation::ConnectBlocks);
         let (a, ip) = (Side::near().end(), options().unreachable.expect("--unreachable gives the address"));
         match a
             .ep

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
 import tempfile
 import unittest
 from pathlib import Path
@@ -40,6 +42,19 @@ class Judging(unittest.TestCase):
 
     def test_a_hang_fails(self) -> None:
         self.assertEqual(verdict("echo PASSED; sleep 600", 0.2), "client: timed out")
+
+
+class Guest(unittest.TestCase):
+    def test_a_late_boot_fails_and_runs_nothing(self) -> None:
+        done = subprocess.run(
+            [Path(__file__).parents[1] / "guest/run", "echo", "it ran"],
+            env={**os.environ, "GUEST_BOOT_TIMEOUT": "0"},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        self.assertIn("did not boot within 0 seconds", done.stderr)
+        self.assertEqual((done.returncode, done.stdout), (125, ""))
 
 
 class Selecting(unittest.TestCase):

@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 import unittest
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.case import select
@@ -13,15 +14,15 @@ from harness.program import Failure, Program
 from stock import cases as stock
 
 
-def verdict(script: str, seconds: float = 60) -> str:
-    """Judges a shell script as if it were a stock program that must say PASSED."""
+def verdict(script: str, seconds: float = 60, wanted: Sequence[str] = ("PASSED",)) -> str:
+    """Judges a shell script as if it were a stock program that must say what is `wanted`."""
     with (
         tempfile.TemporaryDirectory() as folder,
         Program("client", ["sh", "-c", script], Path(folder, "log")) as program,
     ):
         program.finish(seconds)
         try:
-            program.judge(stock.TROUBLE, ["PASSED"])
+            program.judge(stock.TROUBLE, wanted)
         except Failure as failure:
             return str(failure)
     return "ok"
@@ -42,6 +43,23 @@ class Judging(unittest.TestCase):
 
     def test_a_hang_fails(self) -> None:
         self.assertEqual(verdict("echo PASSED; sleep 600", 0.2), "client: timed out")
+
+
+class Transactions(unittest.TestCase):
+    ENDED = "echo 'Test[f231]: End Successfully';"
+    UNTIMED = "echo '----- Test completed successfully, but cannot calculate stats';"
+
+    def verdict(self, script: str, threads: int) -> str:
+        return verdict(script, wanted=stock.transactions_ended(threads))
+
+    def test_a_run_too_fast_to_time_passes(self) -> None:
+        self.assertEqual(self.verdict(self.ENDED * 2 + self.UNTIMED, 2), "ok")
+
+    def test_a_run_that_broke_off_fails(self) -> None:
+        self.assertIn("never said", self.verdict(self.UNTIMED, 1))
+
+    def test_every_thread_must_end(self) -> None:
+        self.assertIn("never said", self.verdict(self.ENDED + "echo Total WQE", 2))
 
 
 class Guest(unittest.TestCase):

@@ -47,13 +47,13 @@ def cases() -> list[Case]:
         _both("core", "dtest-spin-checked", "dtest -W -D -b 4096 -B 100", passed),
         _both("core", "dtestcm-100", "dtestcm -c 100", connected),
         _both("core", "dtestcm-wait", "dtestcm -c 20 -b 10 -w -m", connected),
-        _dapltest("send", "T", "-i 100 client SR 4096 2 server SR 4096 2"),
-        _dapltest("validate", "T", f"-i 20 -V {writes} server RR 1024 1 client RR 2048 1 {fenced}"),
-        _dapltest("threads", "T", f"-i 20 -V -t 2 -w 4 {writes} client SR 1024 4 server SR 4096 2"),
-        _dapltest("poll", "T", f"-i 20 -P -t 2 -w 2 client RR 4096 1 server RW 2048 4 {fenced}"),
-        _dapltest("rsp", "T", "-i 20 -r client SR 256 server SR 256"),
-        _dapltest("write-stream", "P", "-i 200 -p 16 RW 4096 2"),
-        _dapltest("read-stream", "P", "-i 200 -p 16 -m p RR 4096 1"),
+        _transaction("send", "-i 100 client SR 4096 2 server SR 4096 2"),
+        _transaction("validate", f"-i 20 -V {writes} server RR 1024 1 client RR 2048 1 {fenced}"),
+        _transaction("threads", f"-i 20 -V -w 4 {writes} client SR 1024 4 server SR 4096 2", 2),
+        _transaction("poll", f"-i 20 -P -w 2 client RR 4096 1 server RW 2048 4 {fenced}", 2),
+        _transaction("rsp", "-i 20 -r client SR 256 server SR 256"),
+        _performance("write-stream", "-i 200 -p 16 RW 4096 2"),
+        _performance("read-stream", "-i 200 -p 16 -m p RR 4096 1"),
         *map(_limit, ["ia", "pz", "cno", "evd", "ep", "rsp", "psp", "lmr", "rpost"]),
         *map(_functional, ["hwconn", "endpoint", "pz", "mem", "connmgt", "queryinfo"]),
         _both("srq", "srq-off", "dtestsrq -S 0 -c 8 -B 10", ["RC none SRQ Test Complete."]),
@@ -74,13 +74,30 @@ def _both(group: str, name: str, command: str, says: list[str], client_only: str
     return Case(group, name, lambda rig: _run_pair(rig, server, says, client, says))
 
 
-def _dapltest(name: str, kind: str, arguments: str) -> Case:
-    client_says, server_says = {
-        "T": (["Total WQE"], ["Transaction Test Finished"]),
-        "P": (["raw: "], ["Finished performance test"]),
-    }[kind]
+def transactions_ended(threads: int) -> list[str]:
+    """What `dapltest -T T -d` prints only if every thread got through its last iteration.
+
+    Its statistics prove less. One thread is enough for them, and a run of under a millisecond
+    prints "Test completed successfully" in their place, as does one that broke off.
+    """
+    return [f"(?s)(End Successfully.*){{{threads}}}"]
+
+
+def _transaction(name: str, arguments: str, threads: int = 1) -> Case:
+    test = f"T -d -t {threads}"
+    ended = transactions_ended(threads)
+    return _dapltest(name, test, arguments, ended, ["Transaction Test Finished"])
+
+
+def _performance(name: str, arguments: str) -> Case:
+    return _dapltest(name, "P", arguments, ["raw: "], ["Finished performance test"])
+
+
+def _dapltest(
+    name: str, test: str, arguments: str, client_says: list[str], server_says: list[str]
+) -> Case:
     server = "dapltest -T S -D {ia}"
-    client = f"dapltest -T {kind} -s {{host}} -D {{ia}} {arguments}"
+    client = f"dapltest -T {test} -s {{host}} -D {{ia}} {arguments}"
     return Case(
         "core",
         f"dapltest-{name}",

@@ -181,13 +181,18 @@ cases!(
     #[case(Ruling, "MBX-3 MBX-4 TC-4")]
     fn backlog_is_delivered_by_a_graceful_disconnect() {
         let (a, b) = backlogged();
+        // The last notice may complete once it is buffered (RULING-5). Only a Write behind it waits for its Recv.
+        a.write(BACKLOG, b.slot(0).part(SLOT - 8, 8).remote())?;
         a.ep.disconnect(GRACEFUL)?;
         for id in 0..BACKLOG {
+            if id == BACKLOG - 1 {
+                a.conn.stays_empty();
+            }
             b.recv(id)?;
             b.recv.expect(TARGET);
             assert_eq!(b.slot(id).word(), id);
         }
-        a.request.all_end(0..BACKLOG, SUCCESS);
+        a.request.all_end(0..BACKLOG + 1, SUCCESS);
         a.conn.expect(DISCONNECTED);
         b.conn.expect(DISCONNECTED);
     }

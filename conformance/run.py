@@ -15,7 +15,6 @@ import os
 import subprocess
 import sys
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
@@ -46,11 +45,10 @@ def main() -> int:
 
     guest_only = {Network.SIW} if options.device else {Network.SIW, Network.RDMA}
     away = [job for job in jobs if job.setup.network in guest_only and not arguments.in_guest]
-    with ThreadPoolExecutor(1) as pool:
-        early = pool.submit(_run_in_guest, away, options) if arguments.overlap else None
-        failed = [job.name for job in jobs if job not in away and not job.run(options)]
-        if not (early.result() if early else _run_in_guest(away, options)):
-            failed.append("the guest")
+    failed = [job.name for job in jobs if job not in away and not job.run(options)]
+    # Not beside the others: a crowded guest loses acknowledgements (docs/testing.md).
+    if not _run_in_guest(away, options):
+        failed.append("the guest")
     if failed and len(jobs) > 1 and not arguments.in_guest:
         print(f"There were failures in: {', '.join(failed)}")
     return 1 if failed else 0
@@ -84,7 +82,6 @@ def _parser(cases: list[Case]) -> argparse.ArgumentParser:
     parser.add_argument("--device", metavar="NETDEV", help="use this RDMA interface, not the guest")
     parser.add_argument("--repeat", type=int, default=1, help="run each job this many times")
     parser.add_argument("--timeout", type=float, default=45, help="seconds for one case")
-    parser.add_argument("--overlap", action="store_true", help="run the guest beside the rest")
     parser.add_argument("--in-guest", action="store_true", help=argparse.SUPPRESS)
     return parser
 

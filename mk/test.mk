@@ -52,7 +52,7 @@ test-harness: ## the harness fails what it should
 	cd conformance && python3 -m unittest -q harness.tests
 
 test-sample: rig
-	$(RUN) --overlap $(SAMPLE_JOBS)
+	$(RUN) $(SAMPLE_JOBS)
 
 test-shm test-tcp test-veth test-verbs: test-%: rig ## every stock program on that link
 	$(RUN) $(call on,$*,$(STOCK))

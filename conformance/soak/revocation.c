@@ -34,12 +34,12 @@ static _Noreturn void writer(struct side *server, long rounds) {
     _exit(0);
 }
 
-static DAT_RMR_CONTEXT bind_all(const struct side *side, DAT_RMR_HANDLE rmr,
+static DAT_RMR_CONTEXT bind_all(DAT_EVD_HANDLE evd, DAT_RMR_HANDLE rmr,
                                 const struct region *region, DAT_EP_HANDLE ep) {
     DAT_RMR_CONTEXT context;
     MUST(dat_rmr_bind(rmr, region->lmr, &region->local, DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
                       DAT_VA_TYPE_VA, ep, cookie(0), 0, &context));
-    CHECK(expect(side->evd, DAT_RMR_BIND_COMPLETION_EVENT)
+    CHECK(expect(evd, DAT_RMR_BIND_COMPLETION_EVENT)
               .event_data.rmr_completion_event_data.status == DAT_DTO_SUCCESS);
     return context;
 }
@@ -52,21 +52,23 @@ void revocation(long rounds) {
     pid_t child = spawn();
     if (child == 0)
         writer(&side, rounds);
+    /* Not the listener's: the writer's next request may overtake the end of its last connection. */
+    DAT_EVD_HANDLE evd = new_evd(&side);
     struct region note = new_region(&side, sizeof(DAT_RMR_TRIPLET));
     for (long round = 0; round < rounds; round++) {
         struct region target = new_region(&side, SIZE);
-        DAT_EP_HANDLE ep = new_ep(&side, side.evd, DEPTH);
+        DAT_EP_HANDLE ep = new_ep(&side, evd, DEPTH);
         DAT_RMR_HANDLE rmr = NULL;
         bool stop = round % 2;
         int status;
-        accept_on(&side, ep, side.evd, target.remote);
+        accept_on(&side, ep, evd, target.remote);
         if (round % 4 >= 2) {
             MUST(dat_rmr_create(side.pz, &rmr));
-            target.remote.rmr_context = bind_all(&side, rmr, &target, ep);
+            target.remote.rmr_context = bind_all(evd, rmr, &target, ep);
         }
         memcpy(note.bytes, &target.remote, sizeof target.remote);
         MUST(dat_ep_post_send(ep, 1, &note.local, cookie(0), 0));
-        expect(side.evd, DAT_DTO_COMPLETION_EVENT);
+        expect(evd, DAT_DTO_COMPLETION_EVENT);
         for (double deadline = seconds() + PATIENCE_US / 1e6;
              *(volatile unsigned char *)target.bytes != INK; usleep(50))
             CHECK(seconds() < deadline);
@@ -75,13 +77,13 @@ void revocation(long rounds) {
             CHECK(kill(child, SIGSTOP) == 0 && waitpid(child, &status, WUNTRACED) == child);
 
         if (rmr)
-            bind_all(&side, rmr, &target, ep);
+            bind_all(evd, rmr, &target, ep);
         else
             MUST(dat_lmr_free(target.lmr));
         memset(target.bytes, POISON, SIZE);
 
         CHECK(!stop || kill(child, SIGCONT) == 0);
-        DAT_EVENT_NUMBER end = next_event(side.evd).event_number;
+        DAT_EVENT_NUMBER end = next_event(evd).event_number;
         CHECK(end == DAT_CONNECTION_EVENT_BROKEN || end == DAT_CONNECTION_EVENT_DISCONNECTED);
         CHECK(memchr(target.bytes, INK, SIZE) == NULL);
         MUST(dat_ep_free(ep));

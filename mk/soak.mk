@@ -24,11 +24,11 @@ $(BUILD)/tests/dat-reload: conformance/soak/reload/main.c $(wildcard conformance
 	@mkdir -p $(@D)
 	$(SOAK_CC) -ldl
 
-# The guest runs beside the others. They judge no speed.
+# The first two judge no speed, so they share the cores. The guest needs both; see docs/testing.md.
 test-soak: ## the short form of soak
 	@$(NEED) libdapl2 valgrind
-	@$(MAKE) --no-print-directory -j2 -O PROFILE=$(PROFILE) \
-		$(if $(filter verbs,$(PARTS)),test-soak-verbs) test-soak-soft test-soak-valgrind
+	@$(MAKE) --no-print-directory -j2 -O PROFILE=$(PROFILE) test-soak-soft test-soak-valgrind
+	@$(if $(filter verbs,$(PARTS)),$(MAKE) --no-print-directory PROFILE=$(PROFILE) test-soak-verbs)
 
 test-soak-soft: all $(SOAK_PROGRAMS)
 	@$(NEED) libdapl2

@@ -1,12 +1,12 @@
 /* Frees an LMR, or rebinds an RMR, under a peer that is writing to it as fast as it can, and that
  * in half of the rounds is stopped in mid-stream. Once that has finished, the memory must not
- * change. */
+ * change, but for the one packet that the deviation window-late-packet allows. */
 #include "soak.h"
 
 #include <signal.h>
 #include <sys/wait.h>
 
-enum { DEPTH = 4, SIZE = 1 << 20, INK = 0xaa, POISON = 0x55 };
+enum { DEPTH = 4, SIZE = 1 << 20, LARGEST_MTU = 4096, INK = 0xaa, POISON = 0x55 };
 
 static _Noreturn void writer(struct side *server, long rounds) {
     struct side side;
@@ -44,6 +44,13 @@ static DAT_RMR_CONTEXT bind_all(DAT_EVD_HANDLE evd, DAT_RMR_HANDLE rmr,
     return context;
 }
 
+/* From the first byte that the writer changed to the last. */
+static long inked_span(const struct region *region) {
+    const unsigned char *first = memchr(region->bytes, INK, SIZE);
+    const unsigned char *last = memrchr(region->bytes, INK, SIZE);
+    return first ? last - first + 1 : 0;
+}
+
 void revocation(long rounds) {
     struct side side;
     uint64_t random = ~seed;
@@ -55,6 +62,8 @@ void revocation(long rounds) {
     /* Not the listener's: the writer's next request may overtake the end of its last connection. */
     DAT_EVD_HANDLE evd = new_evd(&side);
     struct region note = new_region(&side, sizeof(DAT_RMR_TRIPLET));
+    long allowed_after_rebind = deviates(&side, "window-late-packet") ? LARGEST_MTU : 0;
+    long late_packets = 0;
     for (long round = 0; round < rounds; round++) {
         struct region target = new_region(&side, SIZE);
         DAT_EP_HANDLE ep = new_ep(&side, evd, DEPTH);
@@ -85,7 +94,9 @@ void revocation(long rounds) {
         CHECK(!stop || kill(child, SIGCONT) == 0);
         DAT_EVENT_NUMBER end = next_event(evd).event_number;
         CHECK(end == DAT_CONNECTION_EVENT_BROKEN || end == DAT_CONNECTION_EVENT_DISCONNECTED);
-        CHECK(memchr(target.bytes, INK, SIZE) == NULL);
+        long late_bytes = inked_span(&target);
+        CHECK(late_bytes <= (rmr ? allowed_after_rebind : 0));
+        late_packets += late_bytes > 0;
         MUST(dat_ep_free(ep));
         if (rmr) {
             MUST(dat_rmr_free(rmr));
@@ -96,5 +107,5 @@ void revocation(long rounds) {
     expect_success(child);
     close_side(&side);
     free(note.bytes);
-    printf("%ld keys revoked under a writer, and no late write\n", rounds);
+    printf("%ld keys revoked under a writer, and %ld late packets\n", rounds, late_packets);
 }

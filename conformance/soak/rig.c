@@ -97,21 +97,26 @@ void listen_on(struct side *side) {
     MUST(dat_psp_create_any(side->ia, &side->qualifier, side->evd, DAT_PSP_CONSUMER_FLAG, &psp));
 }
 
-bool has_attribute(const struct side *side, const char *name, const char *value) {
+/* Empty if the provider has none of that name. */
+static const char *attribute(const struct side *side, const char *name) {
     DAT_PROVIDER_ATTR attr;
     MUST(dat_ia_query(side->ia, NULL, 0, NULL, DAT_PROVIDER_FIELD_ALL, &attr));
     for (int i = 0; i < attr.num_provider_specific_attr; i++)
         if (strcmp(attr.provider_specific_attr[i].name, name) == 0)
-            return strcmp(attr.provider_specific_attr[i].value, value) == 0;
-    return false;
+            return attr.provider_specific_attr[i].value;
+    return "";
+}
+
+bool deviates(const struct side *side, const char *deviation) {
+    return strstr(attribute(side, "RUDAPL_DEVIATIONS"), deviation) != NULL;
 }
 
 bool is_verbs(const struct side *side) {
-    return has_attribute(side, "DAT_IB_PROVIDER_NAME", "rudapl-verbs");
+    return strcmp(attribute(side, "DAT_IB_PROVIDER_NAME"), "rudapl-verbs") == 0;
 }
 
 bool is_tcp(const struct side *side) {
-    return has_attribute(side, "RUDAPL_LINK", "tcp");
+    return strcmp(attribute(side, "RUDAPL_LINK"), "tcp") == 0;
 }
 
 DAT_EVD_HANDLE new_evd(const struct side *side) {

@@ -66,8 +66,8 @@ struct region {
 void open_side(struct side *side);
 void close_side(struct side *side);
 void listen_on(struct side *side);
-/* Whether the provider attribute has this value. */
-bool has_attribute(const struct side *side, const char *name, const char *value);
+/* Whether the provider declares that deviation. */
+bool deviates(const struct side *side, const char *deviation);
 bool is_verbs(const struct side *side);
 bool is_tcp(const struct side *side);
 DAT_EVD_HANDLE new_evd(const struct side *side);

@@ -57,6 +57,8 @@ pub enum Deviation {
     SrqBufferLoss,
     /// An access through an RMR is checked against its LMR's range, not its own
     WindowRangeUnchecked,
+    /// A packet that passed its check before an RMR was rebound may land afterwards
+    WindowLatePacket,
     /// A zero-based LMR must start on a page
     ZeroBasedAligned,
     /// A Send that finds no Recv breaks the connection

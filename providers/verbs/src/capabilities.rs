@@ -126,7 +126,12 @@ fn deviations(is_iwarp: bool, driver: Driver, grows_srqs: bool) -> String {
     names.extend((is_iwarp && !grows_srqs).then_some("srq-fixed-size"));
     names.extend((!driver.keeps_srq_domain()).then_some("srq-ep-pz"));
     if driver == Driver::SoftRoce {
-        names.extend(["short-recv-status", "srq-buffer-loss", "window-range-unchecked"]);
+        names.extend([
+            "short-recv-status",
+            "srq-buffer-loss",
+            "window-range-unchecked",
+            "window-late-packet",
+        ]);
     }
     if driver == Driver::SoftIwarp {
         names.extend(["terminate-unreported", "solicited-unreported", "connect-blocks"]);

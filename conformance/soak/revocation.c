@@ -34,13 +34,13 @@ static _Noreturn void writer(struct side *server, long rounds) {
     _exit(0);
 }
 
-static DAT_RMR_CONTEXT bind_all(DAT_EVD_HANDLE evd, DAT_RMR_HANDLE rmr,
-                                const struct region *region, DAT_EP_HANDLE ep) {
+static DAT_RMR_CONTEXT bind_all(DAT_EVD_HANDLE evd, DAT_RMR_HANDLE rmr, const struct region *region,
+                                DAT_EP_HANDLE ep) {
     DAT_RMR_CONTEXT context;
     MUST(dat_rmr_bind(rmr, region->lmr, &region->local, DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
                       DAT_VA_TYPE_VA, ep, cookie(0), 0, &context));
-    CHECK(expect(evd, DAT_RMR_BIND_COMPLETION_EVENT)
-              .event_data.rmr_completion_event_data.status == DAT_DTO_SUCCESS);
+    CHECK(expect(evd, DAT_RMR_BIND_COMPLETION_EVENT).event_data.rmr_completion_event_data.status ==
+          DAT_DTO_SUCCESS);
     return context;
 }
 

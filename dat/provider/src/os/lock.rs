@@ -13,13 +13,21 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::futex;
 
+// The value comes first, so that a call needs one register for it and the lock.
+#[repr(C)]
 pub struct Lock<T> {
-    held: AtomicU32,
+    value: UnsafeCell<T>,
+    /// [`FREE`], [`HELD`] or [`WANTED`].
+    state: AtomicU32,
     /// The threads that want it, and those of them that are asleep.
     waiters: AtomicU32,
     sleepers: AtomicU32,
-    value: UnsafeCell<T>,
 }
+
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+/// It is free, but only for a thread that has joined the waiters. It has the bit of [`HELD`], and so keeps others out.
+const WANTED: u32 = HELD | 2;
 
 // SAFETY: only the holder reaches the value.
 unsafe impl<T: Send> Sync for Lock<T> {}
@@ -41,8 +49,8 @@ pub fn pause(round: u32) {
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        let (held, waiters, sleepers) = (AtomicU32::new(0), AtomicU32::new(0), AtomicU32::new(0));
-        Self { held, waiters, sleepers, value: UnsafeCell::new(value) }
+        let (state, waiters, sleepers) = (AtomicU32::new(FREE), AtomicU32::new(0), AtomicU32::new(0));
+        Self { state, waiters, sleepers, value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
@@ -50,10 +58,11 @@ impl<T> Lock<T> {
         self.try_lock().unwrap_or_else(|| self.wait())
     }
 
-    /// Takes it if it is free and nobody waits for it.
+    /// Takes it if it is free, and nobody was waiting when it was released.
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        (self.waiters.load(Ordering::Relaxed) == 0 && self.acquire()).then(|| Guard(self))
+        // Pairs with the store in `Guard::drop`.
+        (self.state.fetch_or(HELD, Ordering::Acquire) & HELD == 0).then(|| Guard(self))
     }
 
     /// [`Lock::lock`] for a caller that may have interrupted the holder, or that the holder may be waiting for.
@@ -66,15 +75,9 @@ impl<T> Lock<T> {
         is_ours.then(|| Guard(self))
     }
 
-    #[inline(always)]
-    fn acquire(&self) -> bool {
-        // Pairs with the store in `Guard::drop`.
-        self.held.swap(1, Ordering::Acquire) == 0
-    }
-
     /// Leaves the holder's cache line alone while the lock is taken.
     fn acquire_if_free(&self) -> bool {
-        self.held.load(Ordering::Relaxed) == 0 && self.acquire()
+        self.state.load(Ordering::Relaxed) != HELD && self.state.swap(HELD, Ordering::Acquire) != HELD
     }
 
     #[cold]
@@ -88,11 +91,23 @@ impl<T> Lock<T> {
         while !spin(SPINS).any(|_| self.acquire_if_free()) {
             self.sleepers.fetch_add(1, Ordering::SeqCst);
             // However it ends, the loop looks again.
-            let _ = futex::wait(&self.held, futex::Flags::PRIVATE, 1, Some(&LONGEST_SLEEP));
+            let _ = futex::wait(&self.state, futex::Flags::PRIVATE, HELD, Some(&LONGEST_SLEEP));
             self.sleepers.fetch_sub(1, Ordering::Relaxed);
         }
         self.waiters.fetch_sub(1, Ordering::Relaxed);
         Guard(self)
+    }
+
+    /// It has just been released, and has waiters.
+    #[cold]
+    #[inline(never)]
+    fn pass_on(&self) {
+        // This fails only if another thread has it already.
+        let _ = self.state.compare_exchange(FREE, WANTED, Ordering::Relaxed, Ordering::Relaxed);
+        if self.sleepers.load(Ordering::Relaxed) != 0 {
+            // It cannot fail on a valid word.
+            let _ = futex::wake(&self.state, futex::Flags::PRIVATE, 1);
+        }
     }
 
     /// Takes back the guard that was forgotten before a `fork`; in the child, its waiters are gone.
@@ -111,14 +126,9 @@ impl<T> Lock<T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        #[cold]
-        fn wake_one(word: &AtomicU32) {
-            // It cannot fail on a valid word.
-            let _ = futex::wake(word, futex::Flags::PRIVATE, 1);
-        }
-        self.0.held.store(0, Ordering::Release);
-        if self.0.sleepers.load(Ordering::Relaxed) != 0 {
-            wake_one(&self.0.held);
+        self.0.state.store(FREE, Ordering::Release);
+        if self.0.waiters.load(Ordering::Relaxed) != 0 {
+            self.0.pass_on();
         }
     }
 }
@@ -141,7 +151,7 @@ impl<T> DerefMut for Guard<'_, T> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Duration, Lock};
+    use super::{Duration, Lock, Ordering};
 
     #[test]
     fn no_update_is_lost_between_threads() {
@@ -152,6 +162,19 @@ mod tests {
             }
         });
         assert_eq!(*lock.lock(), 80_000);
+    }
+
+    #[test]
+    fn a_lock_that_has_a_waiter_is_kept_for_it() {
+        let lock = Lock::new(());
+        let guard = lock.lock();
+        lock.waiters.store(1, Ordering::Relaxed);
+        drop(guard);
+        assert!(lock.try_lock().is_none());
+        // The waiter gives up, and the next thread still gets the lock.
+        lock.waiters.store(0, Ordering::Relaxed);
+        drop(lock.lock());
+        assert!(lock.try_lock().is_some());
     }
 
     #[test]

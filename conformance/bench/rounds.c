@@ -26,8 +26,7 @@ static DAT_HANDLE completions, server, client, srq;
 static DAT_LMR_TRIPLET out, in;
 static long empty;
 
-// callgrind finds this function by name.
-__attribute__((noinline)) void rounds(long count) {
+static void repeat(long count) {
     DAT_DTO_COOKIE cookie = {0};
     for (long round = 0; round < count; round++) {
         TRY(srq ? dat_srq_post_recv(srq, 1, &in, cookie)
@@ -44,6 +43,12 @@ __attribute__((noinline)) void rounds(long count) {
             empty += done < 2;
         }
     }
+}
+
+// callgrind finds this function by name.
+__attribute__((noinline)) void rounds(long count) {
+    empty = 0;
+    repeat(count);
 }
 
 static DAT_EVENT expect(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number) {
@@ -94,6 +99,9 @@ int main(int argc, char **argv) {
     expect(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
     expect(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
 
+    // The first rounds also bind symbols and grow queues, and other threads still finish the
+    // handshake.
+    repeat(10);
     rounds(strtol(argv[2], NULL, 10));
     printf("%ld\n", empty);
     fflush(stdout);

@@ -23,7 +23,8 @@ SAMPLE_JOBS := $(call on,shm,$(STOCK)+suite+traced-dtest-4k+traced-dtest-poll) \
 	$(call on,veth $(SWAPPED),dtest-4k) \
 	$(call on,$(MIXED),dtest-4k+dtest-stream) \
 	$(call on,socket-to-scm scm-to-socket rdma-core-28,dtest-4k) socket:ud-dtestx mlx4:dtestcm-100 \
-	verbs:habits,cm-symbols,cm-scm-line,cm-no-librdmacm,cm-lid,cm-strangers,cm-few-ports
+	verbs:habits,cm-symbols,cm-scm-line,cm-no-librdmacm,cm-lid,cm-strangers,cm-few-ports \
+	verbs:device-polled,device-large-srq
 
 TEST_PIECES := test-cargo test-shm test-tcp test-veth test-verbs test-registries test-mixed test-siw \
 	test-srq test-suite test-soak test-cli test-cli-verbs test-examples test-crate test-apps \

@@ -7,6 +7,7 @@
 
 use std::ffi::c_int;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
 
 const DISABLE: c_int = 1;
@@ -26,16 +27,19 @@ pub struct Disabled {
 /// Disables cancellation until the result is dropped.
 #[must_use]
 pub fn disable() -> Disabled {
-    let mut before = 0;
-    // SAFETY: `before` is valid for the write.
-    unsafe { pthread_setcancelstate(DISABLE, &raw mut before) };
+    let mut before = MaybeUninit::uninit();
+    // SAFETY: `before` is valid for the write, which a call with a valid state always makes.
+    let before = unsafe {
+        pthread_setcancelstate(DISABLE, before.as_mut_ptr());
+        before.assume_init()
+    };
     Disabled { before, _same_thread: PhantomData }
 }
 
 impl Drop for Disabled {
     fn drop(&mut self) {
-        // SAFETY: the place for the old state is valid.
-        unsafe { pthread_setcancelstate(self.before, &mut 0) };
+        // SAFETY: on Linux the place for the old state may be null.
+        unsafe { pthread_setcancelstate(self.before, null_mut()) };
     }
 }
 

@@ -5,7 +5,7 @@
 //!
 //! Each layer uses only those before it:
 //!
-//! 1. `error`, `handle`, `compat`, `c_bytes` and `collections` are the basics.
+//! 1. `error`, `handle`, `table`, `compat`, `c_bytes` and `collections` are the basics.
 //! 2. `adapter` has the values that core and a transport exchange.
 //! 3. `memory`, `event`, `sp`, `ep` and `srq` are DAT's objects, each with its own rules.
 //! 4. `device` finds those objects, and joins them to each other and to the transport.
@@ -33,11 +33,12 @@ mod memory;
 mod sp;
 #[doc(hidden)]
 mod srq;
+mod table;
 
 pub use adapter::{
     Access, Allocated, Arrival, Bind, Buffer, Capabilities, Claim, Close, Destination, Ending, Fault,
-    Incoming, ListenerId, LookupId, Op, Plain, Polled, Qp, QueueSpec, Range, Refusal, Registrar,
-    Registration, Remote, Request, RequestId, Scope, Segment, Source, SrqId, Window, Zone,
+    Incoming, ListenerId, LookupId, Op, Plain, Qp, QueueSpec, Range, Refusal, Registrar, Registration,
+    Remote, Request, RequestId, Scope, Segment, Source, SrqId, Success, Window, Zone,
 };
 pub use device::{Armed, Host, Transport};
 pub use ep::BRIEF_RECV_TIMEOUT;

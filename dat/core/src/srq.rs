@@ -23,7 +23,7 @@ use crate::ep::{Recv, check_segment_count};
 use crate::error::{Error, Result, count_in, ensure};
 use crate::ext::ExtQueue;
 use crate::handle::Handle;
-use crate::memory::{KeyCache, Memory, Usage};
+use crate::memory::{Checked, KeyCache, Memory, Usage};
 
 /// What `dat_srq_query` reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,23 +158,19 @@ impl Srq {
         Ok(recv)
     }
 
-    /// [`Srq::check_post`] of one segment for the short cut, which goes on with [`Srq::commit`]. It also gives up if an
-    /// EP waits for the buffer.
+    /// [`Srq::check_post`] of one segment, for the short cut. It also gives up if an EP waits for the buffer.
     #[inline(always)]
-    pub fn stage_plain(
-        &mut self,
+    pub fn check_plain(
+        &self,
         triplet: &DAT_LMR_TRIPLET,
-        cookie: u64,
         keys: &KeyCache,
         offloaded: bool,
-    ) -> Option<()> {
-        if self.ext.is_some() || !self.has_room() || (!offloaded && self.has_waiting()) {
-            return None;
-        }
-        let (_, recv) = self.available.spare()?;
-        keys.check_cached(self.pz, triplet, Usage::Sink, offloaded)?.store(&mut recv.buffer);
-        recv.cookie = cookie;
-        Some(())
+    ) -> Option<Checked> {
+        let is_plain = self.ext.is_none()
+            && self.has_room()
+            && self.available.has_spare()
+            && (offloaded || !self.has_waiting());
+        is_plain.then(|| keys.check_cached(self.pz, triplet, Usage::Sink, offloaded))?
     }
 
     /// A buffer counts against the depth until its completion has been dequeued (SRQ-8).
@@ -198,27 +194,27 @@ impl Srq {
         self.outstanding = self.outstanding.wrapping_add_signed(change);
     }
 
-    /// Makes a buffer available. If the SRQ is offloaded, `hand_over` gets it with its token.
+    /// Makes a buffer available, which `fill` writes. An offloaded SRQ is given `hand_over`, which passes the buffer and its
+    /// token to the adapter.
+    #[inline(always)]
     pub fn add(
         &mut self,
-        recv: Recv,
-        hand_over: impl FnOnce(u32, &Buffer) -> Result<(), Refusal>,
+        fill: impl FnOnce(&mut Recv),
+        hand_over: Option<impl FnOnce(u32, &Buffer) -> Result<(), Refusal>>,
     ) -> Result<()> {
-        *self.available.vacant() = recv;
-        self.commit(hand_over)
-    }
-
-    /// [`Srq::add`] for the buffer that has been staged.
-    #[inline(always)]
-    pub fn commit(&mut self, hand_over: impl FnOnce(u32, &Buffer) -> Result<(), Refusal>) -> Result<()> {
-        let (token, recv) = self.available.spare().expect("a buffer has been staged");
-        if !self.is_offloaded {
-            self.order.push_back(token);
-        } else if !self.has_failed {
-            hand_over(token, &recv.buffer).map_err(|no| no.refuse("take the buffer", DAT_RESOURCE_SRQ))?;
-        }
-        self.available.commit();
-        Ok(())
+        let added = self.available.add(
+            #[inline(always)]
+            |token, recv| {
+                fill(recv);
+                match hand_over {
+                    None => self.order.push_back(token),
+                    Some(hand_over) if !self.has_failed => hand_over(token, &recv.buffer)?,
+                    Some(_) => {}
+                }
+                Ok(())
+            },
+        );
+        added.map_err(|no: Refusal| no.refuse("take the buffer", DAT_RESOURCE_SRQ))
     }
 
     // Giving buffers to messages.

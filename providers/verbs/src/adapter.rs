@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rudapl_core::{
-    Armed, Buffer, Close, Destination, Host, ListenerId, LookupId, Plain, Polled, Qp, QueueSpec, Refusal,
-    RequestId, Segment, SrqId, Transport, Zone,
+    Armed, Buffer, Close, Destination, Host, ListenerId, LookupId, Plain, Qp, QueueSpec, Refusal, RequestId,
+    Segment, SrqId, Success, Transport, Zone,
 };
 use rudapl_provider::{Adapter, OpenError, Opened, disable_cancellation};
 use rustix::event::epoll::EventFlags;
@@ -181,8 +181,8 @@ impl Transport for Verbs {
         self.queues.srq_post(srq, token, buffer)
     }
 
-    fn srq_needs_polling(&self, srq: SrqId, depth: u32) -> bool {
-        self.queues.srq_needs_polling(srq, depth)
+    fn srq_needs_polling(&mut self, srq: SrqId, depth: u32, available: u32) -> bool {
+        self.queues.srq_needs_polling(srq, depth, available)
     }
 
     fn srq_free(&mut self, srq: SrqId) {
@@ -216,7 +216,12 @@ impl Transport for Verbs {
     }
 
     #[inline(always)]
-    fn poll_now<R>(&mut self, take: impl FnMut(Polled) -> R) -> R {
+    fn has_completion(&mut self) -> bool {
+        self.queues.has_completion()
+    }
+
+    #[inline(always)]
+    fn poll_now<R>(&mut self, take: impl FnMut(Success) -> Option<R>) -> Option<R> {
         self.queues.poll_now(take)
     }
 

@@ -36,31 +36,99 @@ static void deep(void) {
     CHECK(DAT_GET_TYPE(dat_evd_dequeue(requests, &event)) == DAT_QUEUE_EMPTY);
 }
 
-/* An SRQ that has grown past the device's (DAPL_WR_MAX=16) uses each buffer once, in every lap. */
-static void deep_srq(void) {
-    enum { DEPTH = 203 };
+/* An SRQ that grows while it has buffers, and a completion that nobody has polled, uses each
+ * buffer once, in every lap. No completion is polled before all of a lap's have been made. */
+static void grow_srq(int depth) {
+    enum { FIRST_DEPTH = 4 };
     DAT_EVD_HANDLE recvs = new_evd(DAT_EVD_DTO_FLAG), requests = new_evd(DAT_EVD_DTO_FLAG);
-    DAT_SRQ_ATTR shape = {.max_recv_dtos = 4, .max_recv_iov = 1};
+    DAT_SRQ_ATTR shape = {.max_recv_dtos = FIRST_DEPTH, .max_recv_iov = 1};
     DAT_SRQ_HANDLE srq;
     DAT_EP_HANDLE ends[2];
     MUST(dat_srq_create(ia, pz, &shape, &srq));
-    join(ends, recvs, requests, srq, DEPTH);
-    MUST(dat_srq_resize(srq, DEPTH));
+    join(ends, recvs, requests, srq, depth);
     for (int lap = 1; lap <= 2; lap++) {
-        char used[DEPTH] = {0};
-        for (int i = 0; i < DEPTH; i++) {
-            DAT_LMR_TRIPLET source = word(0, i), sink = word(1, i);
-            words[0][i] = 1000 * lap + i;
+        char used[LONGEST] = {0};
+        for (int i = 0; i < depth; i++) {
+            words[0][i] = 10000 * lap + i;
+        }
+        for (int i = 0; i < depth; i++) {
+            DAT_LMR_TRIPLET source = word(0, 0), sink = word(1, i);
+            if (i == FIRST_DEPTH) {
+                MUST(dat_ep_post_send(ends[0], 1, &source, cookie(0), DAT_COMPLETION_DEFAULT_FLAG));
+                MUST(dat_srq_resize(srq, depth));
+            }
             MUST(dat_srq_post_recv(srq, 1, &sink, cookie(i)));
+        }
+        for (int i = 1; i < depth; i++) {
+            DAT_LMR_TRIPLET source = word(0, i);
             MUST(dat_ep_post_send(ends[0], 1, &source, cookie(i), DAT_COMPLETION_DEFAULT_FLAG));
         }
-        for (int i = 0; i < DEPTH; i++) {
+        for (int waited = 0; ((volatile uint64_t *)words[1])[depth - 1] != words[0][depth - 1];
+             waited += 1000) {
+            CHECK(waited < PATIENCE_US && usleep(1000) == 0);
+        }
+        for (int i = 0; i < depth; i++) {
             DAT_DTO_COMPLETION_EVENT_DATA done = completion(recvs);
             uint64_t place = done.user_cookie.as_64;
-            CHECK(done.status == DAT_DTO_SUCCESS && place < DEPTH && !used[place]++);
+            CHECK(done.status == DAT_DTO_SUCCESS && place < (uint64_t)depth && !used[place]++);
             CHECK(words[1][place] == words[0][i]);
             CHECK(completion(requests).status == DAT_DTO_SUCCESS);
         }
+    }
+}
+
+/* Past the depth of the device's SRQ (DAPL_WR_MAX=16). */
+static void deep_srq(void) {
+    grow_srq(203);
+}
+
+/* Past the size of the completion queue that the SRQ shares. */
+static void large_srq(void) {
+    grow_srq(3000);
+}
+
+static DAT_DTO_COMPLETION_EVENT_DATA poll_completion(DAT_EVD_HANDLE evd) {
+    DAT_EVENT event;
+    for (int waited = 0; dat_evd_dequeue(evd, &event) != DAT_SUCCESS; waited += 100) {
+        CHECK(waited < PATIENCE_US && usleep(100) == 0);
+    }
+    CHECK(event.event_number == DAT_DTO_COMPLETION_EVENT && event.evd_handle == evd);
+    return event.event_data.dto_completion_event_data;
+}
+
+/* A program that only dequeues gets each completion once and in order, whether that comes straight
+ * from the device or has been queued on the way: for another EVD, or behind suppressed Sends. */
+static void polled(void) {
+    enum { DEPTH = 40 };
+    DAT_EVD_HANDLE first = new_evd(DAT_EVD_DTO_FLAG), second = new_evd(DAT_EVD_DTO_FLAG);
+    DAT_SRQ_HANDLE srq;
+    DAT_EP_HANDLE pairs[4][2];
+    MUST(dat_srq_create(ia, pz, &(DAT_SRQ_ATTR){.max_recv_dtos = DEPTH, .max_recv_iov = 1}, &srq));
+    for (int pair = 0; pair < 4; pair++) {
+        join(pairs[pair], first, pair & 2 ? second : first, pair & 1 ? srq : NULL, DEPTH);
+    }
+    for (int lap = 0; lap < 8 * DEPTH; lap++) {
+        int pair = lap % 4, count = lap / 8 + 1, suppresses = lap & 4;
+        DAT_EP_HANDLE *ends = pairs[pair];
+        for (int i = 0; i < count; i++) {
+            DAT_LMR_TRIPLET source = word(0, i), sink = word(1, i);
+            words[0][i] = 1000 * lap + i;
+            MUST(pair & 1 ? dat_srq_post_recv(srq, 1, &sink, cookie(i))
+                          : dat_ep_post_recv(ends[1], 1, &sink, cookie(i), 0));
+            MUST(dat_ep_post_send(ends[0], 1, &source, cookie(i),
+                                  suppresses && i < count - 1 ? DAT_COMPLETION_SUPPRESS_FLAG : 0));
+        }
+        for (int sent = suppresses ? count - 1 : 0, received = 0; sent + received < 2 * count;) {
+            DAT_DTO_COMPLETION_EVENT_DATA done =
+                poll_completion(pair & 2 && sent < count ? second : first);
+            int is_recv = done.operation == DAT_DTO_RECEIVE, i = is_recv ? received++ : sent++;
+            CHECK(done.status == DAT_DTO_SUCCESS && done.ep_handle == ends[is_recv]);
+            CHECK(done.user_cookie.as_64 == (uint64_t)i && done.transfered_length == 8);
+            CHECK(!is_recv || words[1][i] == words[0][i]);
+        }
+        DAT_SRQ_PARAM left;
+        MUST(dat_srq_query(srq, DAT_SRQ_FIELD_ALL, &left));
+        CHECK(left.available_dto_count == 0 && left.outstanding_dto_count == 0);
     }
 }
 
@@ -153,6 +221,8 @@ static void describe(void) {
 const struct scenario device_scenarios[] = {
     {"deep", deep},
     {"deep-srq", deep_srq},
+    {"large-srq", large_srq},
+    {"polled", polled},
     {"scale", scale},
     {"locked", locked},
     {"low-qualifier", low_qualifier},

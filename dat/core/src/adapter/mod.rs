@@ -13,7 +13,7 @@ pub use self::capabilities::Capabilities;
 pub use self::connection::{Close, Ending, Incoming, QueueSpec};
 pub use self::registrar::{Access, Allocated, Range, Registrar, Registration, Scope, Window, Zone};
 pub use self::work::{
-    Arrival, Bind, Claim, Destination, Fault, Op, Operation, Plain, Polled, Remote, Request,
+    Arrival, Bind, Claim, Destination, Fault, Op, Operation, Plain, Remote, Request, Success,
 };
 use crate::error::Error;
 

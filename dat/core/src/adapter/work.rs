@@ -262,18 +262,14 @@ pub enum Arrival {
     Datagram,
 }
 
-/// The answer to [`Transport::poll_now`].
+/// An ordinary completion of a device's, which [`Transport::poll_now`] offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields are the arguments of the methods named")]
-pub enum Polled {
-    /// The device has no completion.
-    Nothing,
-    /// Stands for [`Host::completed`].
-    Requests { qp: Qp, end: u64 },
+pub enum Success {
+    /// Stands for [`Host::completed`] of the oldest request alone.
+    Request { qp: Qp },
     /// A Send has arrived. Stands for [`Host::taken`] if there is a `token`, and then for [`Host::received`].
     Recv { qp: Qp, token: Option<u32>, length: u32 },
-    /// There may be something else, which [`Transport::poll`] is to report.
-    Other,
 }
 
 /// The answer to [`Host::claim`].

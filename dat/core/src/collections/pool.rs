@@ -17,29 +17,28 @@ impl<T: Default> Pool<T> {
         self.len
     }
 
-    /// The slot of the next entry with whatever it held before, unless the pool would have to grow.
-    pub fn spare(&mut self) -> Option<(u32, &mut T)> {
-        Some((self.next, &mut self.slots.get_mut(self.next as usize)?.0))
+    /// Whether the next entry can be added without growing.
+    pub fn has_spare(&self) -> bool {
+        (self.next as usize) < self.slots.len()
     }
 
-    /// Makes sure that there is a [`Pool::spare`] slot, and returns it.
-    pub fn vacant(&mut self) -> &mut T {
-        if self.next as usize == self.slots.len() {
+    /// Has `fill` make an entry, given its token and a slot with whatever that held before. An error adds nothing.
+    #[inline(always)]
+    pub fn add<E>(&mut self, fill: impl FnOnce(u32, &mut T) -> Result<(), E>) -> Result<(), E> {
+        if !self.has_spare() {
             self.slots.push((T::default(), self.next + 1));
         }
-        &mut self.slots[self.next as usize].0
-    }
-
-    /// Makes the spare slot an entry.
-    pub fn commit(&mut self) {
-        self.next = std::mem::replace(&mut self.slots[self.next as usize].1, TAKEN);
-        self.len += 1;
+        let (entry, link) = &mut self.slots[self.next as usize];
+        fill(self.next, entry)?;
+        (self.next, self.len) = (std::mem::replace(link, TAKEN), self.len + 1);
+        Ok(())
     }
 
     /// Removes an entry, which can be read until the pool is next changed.
     pub fn remove(&mut self, token: u32) -> Option<&mut T> {
         let (entry, link) = self.slots.get_mut(token as usize).filter(|(_, link)| *link == TAKEN)?;
-        (*link, self.next, self.len) = (self.next, token, self.len - 1);
+        *link = std::mem::replace(&mut self.next, token);
+        self.len -= 1;
         Some(entry)
     }
 }
@@ -58,9 +57,11 @@ mod tests {
                 if step < 10 {
                     prop_assert_eq!(pool.remove(step).copied(), model.remove(&step));
                 } else {
-                    *pool.vacant() = value;
-                    prop_assert_eq!(model.insert(pool.spare().unwrap().0, value), None);
-                    pool.commit();
+                    let added = pool.add(|token, slot| {
+                        *slot = value;
+                        model.insert(token, value).map_or(Ok(()), Err)
+                    });
+                    prop_assert_eq!(added, Ok(()));
                 }
                 prop_assert_eq!(pool.len() as usize, model.len());
             }

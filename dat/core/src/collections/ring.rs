@@ -52,9 +52,16 @@ impl<T: Default> Ring<T> {
         &mut self.slots[self.tail as usize & self.mask]
     }
 
-    /// [`Ring::vacant`], unless the queue would have to grow.
-    pub fn spare(&mut self) -> Option<&mut T> {
-        (self.len() <= self.mask).then(|| self.slots.get_mut(self.tail as usize & self.mask))?
+    /// How many entries it can hold without growing, up to `limit`. That never shrinks.
+    pub fn room(&self, limit: u32) -> usize {
+        self.slots.len().min(limit as usize)
+    }
+
+    /// [`Ring::vacant`], if it has fewer entries than `room`, which is a result of [`Ring::room`] or 0.
+    #[inline(always)]
+    pub fn spare(&mut self, room: usize) -> Option<&mut T> {
+        debug_assert!(room <= self.slots.len());
+        (self.len() < room).then(|| self.slots.get_mut(self.tail as usize & self.mask))?
     }
 
     pub fn commit(&mut self) {
@@ -71,6 +78,12 @@ impl<T: Default> Ring<T> {
         let entry = (!self.is_empty()).then(|| self.slots.get(self.head as usize & self.mask))??;
         self.head += 1;
         Some(entry)
+    }
+
+    /// Removes the entry that [`Ring::front`] has returned.
+    pub fn drop_front(&mut self) {
+        debug_assert!(!self.is_empty());
+        self.head += 1;
     }
 
     /// Uses up a number with no entry. The queue must be empty.

@@ -2,7 +2,8 @@
 
 use rudapl_abi::{
     DAT_ASYNC_ERROR_EVD_OVERFLOW, DAT_COUNT, DAT_EVD_FLAGS, DAT_EVD_OVERFLOW_ERROR, DAT_EVENT_NUMBER,
-    DAT_INVALID_STATE_EVD_ASYNC, DCNT_IA_EVD_CREATE, DCNT_IA_EVD_FREE,
+    DAT_INVALID_STATE_EVD_ASYNC, DCNT_EVD_DEQUEUE, DCNT_EVD_DEQUEUE_NOT_FOUND, DCNT_EVD_DEQUEUE_POLL,
+    DCNT_IA_EVD_CREATE, DCNT_IA_EVD_FREE,
 };
 
 use super::{Action, Device, Host, Transport};
@@ -204,9 +205,35 @@ impl<T: Transport> Device<T> {
         Ok(())
     }
 
-    /// `dat_evd_dequeue`. [`Device::dequeue_with`] has it, since it takes a short cut.
+    /// `dat_evd_dequeue` (EVD-5, EVD-6). An EVD that is empty polls the transport first.
     pub fn evd_dequeue(&mut self, evd: Handle) -> Result<Event> {
         self.dequeue_with(evd, Event::Dto, |event| event)
+    }
+
+    /// The same, but gives a completion to `take` and any other event to `take_other`. That spares a completion being
+    /// moved about as an [`Event`], which is much larger.
+    #[inline(always)]
+    pub fn dequeue_with<R>(
+        &mut self,
+        handle: Handle,
+        take: impl FnOnce(Completion) -> R,
+        take_other: impl FnOnce(Event) -> R,
+    ) -> Result<R> {
+        let mut evd = self.host.evds.get_mut(handle)?;
+        evd.check_no_waiter()?;
+        evd.count(DCNT_EVD_DEQUEUE);
+        if evd.needs_poll() {
+            evd.count(DCNT_EVD_DEQUEUE_POLL);
+            self.poll();
+            evd = &mut self.host.evds[handle.index];
+            if evd.needs_poll() {
+                evd.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
+                return Err(Error::QueueEmpty);
+            }
+        }
+        let Some(completion) = evd.pop_completion() else { return self.take_event(handle).map(take_other) };
+        self.host.reaped(&completion);
+        Ok(take(completion))
     }
 
     /// Takes the oldest event without polling, which is all that a failed device can do.

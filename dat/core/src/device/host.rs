@@ -18,10 +18,11 @@ use crate::ep::{Ep, EpState, Undelivered};
 use crate::error::{Error, Result, ensure};
 use crate::event::{Cno, Effect, Evd, EvdRef, Event};
 use crate::ext::{DeviceExt, ExtAction};
-use crate::handle::{Handle, Issuer, Kind, Table};
+use crate::handle::{Handle, Issuer, Kind};
 use crate::memory::{KeyCache, Memory};
 use crate::sp::{Cr, Sp};
 use crate::srq::Srq;
+use crate::table::{HotTable, Table};
 
 /// A device's DAT objects. A transport reads its work here and reports what happened.
 ///
@@ -31,12 +32,12 @@ pub struct Host {
     pub(crate) compat: Compat,
     pub(crate) memory: Arc<Memory>,
     pub(crate) keys: KeyCache,
-    pub(crate) eps: Table<Ep>,
-    pub(crate) evds: Table<Evd>,
+    pub(crate) eps: HotTable<Ep>,
+    pub(crate) evds: HotTable<Evd>,
     pub(crate) cnos: Table<Cno>,
     pub(crate) sps: Table<Sp>,
     pub(crate) crs: Table<Cr>,
-    pub(crate) srqs: Table<Srq>,
+    pub(crate) srqs: HotTable<Srq>,
     pub(crate) ext: DeviceExt,
     pub(crate) undelivered: Undelivered,
     pub(crate) async_evd: EvdRef,

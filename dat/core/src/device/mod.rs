@@ -32,6 +32,7 @@ use rudapl_abi::{
 pub(crate) use self::connect::{Attempt, Handshake};
 pub(crate) use self::host::Action;
 pub use self::host::Host;
+pub(crate) use self::srq::hand_over;
 pub use self::transport::{Armed, Transport};
 use crate::c_bytes::CSlice;
 use crate::compat::Compat;

@@ -8,17 +8,18 @@ use rudapl_abi::{
     DCNT_EVD_DEQUEUE_NOT_FOUND, DCNT_EVD_DEQUEUE_POLL,
 };
 
-use super::{Device, Host, Transport};
-use crate::adapter::{Arrival, Buffer, Op, Plain, Polled, Qp, Remote, Source};
+use super::{Device, Host, Transport, hand_over};
+use crate::adapter::{Arrival, Buffer, Op, Plain, Qp, Remote, Source, Success};
 use crate::compat::Compat;
-use crate::ep::EpLinks;
-use crate::error::{Error, Result};
-use crate::event::{Completion, Event};
+use crate::ep::{Ep, Recv};
+use crate::error::Result;
+use crate::event::Completion;
 use crate::handle::Handle;
 use crate::srq::Srq;
+use crate::table::HotTable;
 
 impl<T: Transport> Device<T> {
-    /// [`Device::post_send`], or with a `target` [`Device::post_write`].
+    /// [`Device::post_send`], or with a `target` [`Device::post_write`]. Says whether it has left effects.
     #[inline(always)]
     pub fn try_post(
         &mut self,
@@ -27,7 +28,7 @@ impl<T: Transport> Device<T> {
         cookie: u64,
         flags: u32,
         target: Option<&DAT_RMR_TRIPLET>,
-    ) -> Option<()> {
+    ) -> Option<bool> {
         self.has_worked = true;
         let (Self { host, transport, .. }, qp) = (&mut *self, handle.index);
         let ep = host.eps.get_mut(handle).ok()?;
@@ -39,43 +40,41 @@ impl<T: Transport> Device<T> {
         }
         let op =
             || remote.map_or(Op::Send { invalidate: None }, |remote| Op::Write { remote, immediate: None });
-        if ep.requests().len() == 0 && transport.finish_now(qp, source, remote) {
+        if ep.is_plain() && ep.requests().len() == 0 && transport.finish_now(qp, source, remote) {
             let finished = ep.finish_at_post(op(), length, cookie, flags);
             if let Some(evd) = ep.report_to(&finished) {
                 host.push_completion(evd, finished.completion, finished.notifies);
                 self.run_actions();
             }
-            return Some(());
+            return Some(self.has_effects());
         }
         let seq = ep.post_plain(op(), checked, cookie, flags)?;
-        let plain = Plain {
-            source,
-            is_direct: checked.is_direct,
-            remote,
-            suppressed: flags & DAT_COMPLETION_SUPPRESS_FLAG != 0,
-        };
-        if !T::OFFLOADED || !transport.post_now(qp, seq, plain) {
-            self.drive(move |transport, host| transport.posted(host, qp));
+        let plain =
+            Plain { source, is_direct: true, remote, suppressed: flags & DAT_COMPLETION_SUPPRESS_FLAG != 0 };
+        if T::OFFLOADED && transport.post_now(qp, seq, plain) {
+            return Some(false);
         }
-        Some(())
+        self.drive(move |transport, host| transport.posted(host, qp));
+        Some(self.has_effects())
     }
 
-    /// [`Device::post_recv`] with no flags.
+    /// [`Device::post_recv`] with no flags. Says whether it has left effects.
     #[inline(always)]
-    pub fn try_post_recv(&mut self, handle: Handle, segment: &DAT_LMR_TRIPLET, cookie: u64) -> Option<()> {
+    pub fn try_post_recv(&mut self, handle: Handle, segment: &DAT_LMR_TRIPLET, cookie: u64) -> Option<bool> {
         let (qp, ep) = (handle.index, self.host.eps.get_mut(handle).ok()?);
         let segment = ep.post_plain_recv(segment, cookie, &self.host.keys, T::OFFLOADED)?;
-        let must_tell = match T::OFFLOADED {
-            true => !self.transport.recv_now(qp, ep.recvs().len(), &segment),
-            false => ep.stop_waiting().is_some(),
+        let is_done = match T::OFFLOADED {
+            true => self.transport.recv_now(qp, ep.recvs().len(), &segment),
+            false => ep.stop_waiting().is_none(),
         };
-        if must_tell {
-            self.drive(move |transport, host| transport.recv_posted(host, qp));
+        if is_done {
+            return Some(false);
         }
-        Some(())
+        self.drive(move |transport, host| transport.recv_posted(host, qp));
+        Some(self.has_effects())
     }
 
-    /// [`Device::srq_post`].
+    /// [`Device::srq_post`]. It leaves no effects.
     #[inline(always)]
     pub fn try_srq_post(
         &mut self,
@@ -84,107 +83,72 @@ impl<T: Transport> Device<T> {
         cookie: u64,
     ) -> Option<Result<()>> {
         let srq = self.host.srqs.get_mut(handle).ok()?;
-        srq.stage_plain(segment, cookie, &self.host.keys, T::OFFLOADED)?;
-        let added = srq.commit(
-            #[inline(always)]
-            |token, buffer| self.transport.srq_post(handle.index, token, buffer),
-        );
-        Some(added.inspect(|()| srq.count_outstanding(1)))
+        let checked = srq.check_plain(segment, &self.host.keys, T::OFFLOADED)?;
+        let fill = |recv: &mut Recv| {
+            checked.store(&mut recv.buffer);
+            recv.cookie = cookie;
+        };
+        Some(
+            srq.add(fill, hand_over(&mut self.transport, handle.index))
+                .inspect(|()| srq.count_outstanding(1)),
+        )
     }
 
-    /// `dat_evd_dequeue` (EVD-5, EVD-6), which gives a completion to `take` and any other event to `take_other`.
-    ///
-    /// An empty EVD polls the transport. If a device's next completion is for this EVD, it goes to `take` without being queued.
+    /// [`Device::dequeue_with`] on a device, from an EVD that is empty. The device's next completion goes to `take` without
+    /// being queued. It gives up if that is no ordinary success, or is not for this EVD. It leaves no effects.
     #[inline(always)]
-    pub fn dequeue_with<R>(
-        &mut self,
-        handle: Handle,
-        take: impl Fn(Completion) -> R,
-        take_other: impl FnOnce(Event) -> R,
-    ) -> Result<R> {
-        let mut evd = self.host.evds.get_mut(handle)?;
-        evd.check_no_waiter()?;
+    pub fn try_dequeue(&mut self, handle: Handle, take: impl Fn(Completion)) -> Option<bool> {
+        let Host { evds, eps, srqs, .. } = &mut self.host;
+        let evd = evds
+            .get_mut(handle)
+            .ok()
+            .filter(|evd| T::OFFLOADED && !evd.has_listener() && evd.needs_poll())?;
+        self.polls += 1;
+        let has_event = self.transport.has_completion();
+        if has_event {
+            self.transport.poll_now(
+                #[inline(always)]
+                |success| {
+                    take(complete_for(handle, success, eps, srqs)?);
+                    Some(())
+                },
+            )?;
+            self.has_worked = true;
+        } else {
+            evd.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
+        }
         evd.count(DCNT_EVD_DEQUEUE);
-        if evd.needs_poll() {
-            evd.count(DCNT_EVD_DEQUEUE_POLL);
-            let mut rest = Polled::Other;
-            // A CNO is triggered by the queuing.
-            if T::OFFLOADED && !evd.has_listener() {
-                let host = &mut self.host;
-                self.polls += 1;
-                match self.transport.poll_now(
-                    #[inline(always)]
-                    |polled| host.complete_for(handle, polled).map(&take).ok_or(polled),
-                ) {
-                    Ok(taken) => {
-                        self.has_worked = true;
-                        return Ok(taken);
-                    }
-                    Err(polled) => rest = polled,
-                }
-            }
-            match rest {
-                Polled::Nothing => {}
-                Polled::Other => _ = self.poll(),
-                _ => self.finish_poll(rest),
-            }
-            evd = &mut self.host.evds[handle.index];
-            if evd.needs_poll() {
-                evd.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
-                return Err(Error::QueueEmpty);
-            }
-        }
-        let Some(completion) = evd.pop_completion() else { return self.take_event(handle).map(take_other) };
-        self.host.reaped(&completion);
-        Ok(take(completion))
+        evd.count(DCNT_EVD_DEQUEUE_POLL);
+        Some(has_event)
     }
+}
 
-    /// Reports what [`Transport::poll_now`] has found in the general way, and polls for the rest.
-    #[inline(never)]
-    fn finish_poll(&mut self, polled: Polled) {
-        match polled {
-            Polled::Requests { qp, end } => self.host.completed(qp, end),
-            Polled::Recv { qp, token, length } => {
-                token.inspect(|&token| self.host.taken(qp, token));
-                self.host.received(qp, length, Arrival::Send, false);
-            }
-            Polled::Nothing | Polled::Other => {}
+/// Completes what a device has reported, if that gives one completion on `evd`, which the caller dequeues at once.
+#[inline(always)]
+fn complete_for(
+    evd: Handle,
+    success: Success,
+    eps: &mut HotTable<Ep>,
+    srqs: &mut HotTable<Srq>,
+) -> Option<Completion> {
+    let (Success::Request { qp } | Success::Recv { qp, .. }) = success;
+    let ep = eps.at_or_blank(qp)?;
+    match success {
+        Success::Request { .. } if ep.is_plain_for_requests_on(evd) => ep.finish_plain_request(),
+        Success::Recv { token: None, length, .. } if ep.is_plain_for_recvs_on(evd) => {
+            Some(ep.finish_recv(Ok(length), Arrival::Send, false)?.0)
         }
-        self.poll();
+        Success::Recv { token: Some(token), length, .. } if ep.is_plain_for_recvs_on(evd) => {
+            let srq = srqs.at_or_blank(ep.links().srq.index).filter(|srq| !srq.is_armed())?;
+            let cookie = srq.take(token)?.cookie;
+            srq.count_outstanding(-1);
+            Some(ep.recv_completion(cookie, Ok(length), Arrival::Send))
+        }
+        _ => None,
     }
 }
 
 impl Host {
-    /// Completes what a device has reported, if that gives one completion on `evd`, which the caller dequeues at once.
-    ///
-    /// A suppressed request is completed although it then gives up, and reporting that again does nothing.
-    #[inline(always)]
-    fn complete_for(&mut self, evd: Handle, polled: Polled) -> Option<Completion> {
-        let (Polled::Requests { qp, .. } | Polled::Recv { qp, .. }) = polled else { return None };
-        let ep = self.eps.at_mut(qp).filter(|ep| ep.is_plain())?;
-        let EpLinks { request_evd, recv_evd, srq, .. } = *ep.links();
-        match polled {
-            Polled::Requests { end, .. }
-                if request_evd.serial == evd.serial && ep.requests().outstanding().start + 1 == end =>
-            {
-                let finished = ep.finish_request(None)?;
-                ep.report_to(&finished).map(|_| finished.completion)
-            }
-            Polled::Recv { token: None, length, .. } if recv_evd.serial == evd.serial => {
-                Some(ep.finish_recv(Ok(length), Arrival::Send, false)?.0)
-            }
-            Polled::Recv { token: Some(token), length, .. }
-                if recv_evd.serial == evd.serial && ep.recvs().is_empty() =>
-            {
-                let srq = self.srqs.at_mut(srq.index).filter(|srq| !srq.is_armed())?;
-                let cookie = srq.take(token)?.cookie;
-                srq.count_outstanding(-1);
-                Some(ep.recv_completion(cookie, Ok(length), Arrival::Send))
-            }
-            _ => None,
-        }
-    }
-
     /// Delivers up to `LIMIT` unsolicited Sends that are all here, for as long as that is plain. There is at least one.
     ///
     /// `fill` stores the next in a buffer of one segment and returns its length, unless it is too long or there is

@@ -7,7 +7,7 @@ use rudapl_abi::{
 };
 
 use super::{Device, Host, Transport};
-use crate::adapter::{Ending, Qp, SrqId};
+use crate::adapter::{Buffer, Ending, Qp, Refusal, SrqId};
 use crate::ep::{Dto, EpState};
 use crate::error::{Error, Result, check_mask, ensure};
 use crate::ext::{Change, ExtQueue, QueueKind};
@@ -61,6 +61,18 @@ impl Host {
     }
 }
 
+/// How an SRQ's buffer gets to the adapter, if that is what chooses among them.
+#[inline(always)]
+pub(crate) fn hand_over<T: Transport>(
+    transport: &mut T,
+    srq: SrqId,
+) -> Option<impl FnOnce(u32, &Buffer) -> Result<(), Refusal>> {
+    T::OFFLOADED.then_some(
+        #[inline(always)]
+        move |token, buffer: &Buffer| transport.srq_post(srq, token, buffer),
+    )
+}
+
 impl<T: Transport> Device<T> {
     /// `dat_srq_create`.
     pub fn srq_create(&mut self, pz: Handle, attr: &DAT_SRQ_ATTR) -> Result<Handle> {
@@ -94,7 +106,8 @@ impl<T: Transport> Device<T> {
     }
 
     fn watch_srq(&mut self, srq: SrqId) {
-        if self.transport.srq_needs_polling(srq, self.host.srqs[srq].info().depth) {
+        let SrqInfo { depth, available, .. } = self.host.srqs[srq].info();
+        if self.transport.srq_needs_polling(srq, depth, available) {
             self.host.watch_always();
         }
     }
@@ -167,9 +180,8 @@ impl<T: Transport> Device<T> {
     pub fn srq_post(&mut self, handle: Handle, segments: &[DAT_LMR_TRIPLET], cookie: u64) -> Result<()> {
         let Self { host, transport, .. } = self;
         let srq = host.srqs.get_mut(handle)?;
-        srq.add(srq.check_post(segments, cookie, &mut host.keys)?, |token, buffer| {
-            transport.srq_post(handle.index, token, buffer)
-        })?;
+        let recv = srq.check_post(segments, cookie, &mut host.keys)?;
+        srq.add(|slot| *slot = recv, hand_over(transport, handle.index))?;
         srq.count_outstanding(1);
         if let Some(qp) = srq.next_waiting() {
             // The buffer is assigned here, so that nobody can take it from the EP whose turn it is.

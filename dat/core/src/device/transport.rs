@@ -10,8 +10,8 @@ use rudapl_stat::RouteInfo;
 
 use super::Host;
 use crate::adapter::{
-    Buffer, Close, Destination, ListenerId, LookupId, Plain, Polled, Qp, QueueSpec, Refusal, Remote,
-    RequestId, Segment, Source, SrqId, Zone,
+    Buffer, Close, Destination, ListenerId, LookupId, Plain, Qp, QueueSpec, Refusal, Remote, RequestId,
+    Segment, Source, SrqId, Success, Zone,
 };
 
 /// The answer to [`Transport::arm`].
@@ -150,9 +150,9 @@ pub trait Transport: Send + 'static {
     fn srq_post(&mut self, _srq: SrqId, _token: u32, _buffer: &Buffer) -> Result<(), Refusal> {
         Ok(())
     }
-    /// If offloaded: whether a queue that holds up to `depth` buffers needs polling while the program makes no call.
-    /// It does if the transport keeps some of them back until others complete. See [`Host::watch_always`].
-    fn srq_needs_polling(&self, _srq: SrqId, _depth: u32) -> bool {
+    /// If offloaded: a queue that has `available` buffers may now have up to `depth`. Says whether it needs polling while
+    /// the program makes no call, as it does if some are kept back until others complete. See [`Host::watch_always`].
+    fn srq_needs_polling(&mut self, _srq: SrqId, _depth: u32, _available: u32) -> bool {
         true
     }
     /// Frees a shared receive queue that no connection uses.
@@ -193,14 +193,17 @@ pub trait Transport: Send + 'static {
 
     // Progress.
 
-    /// If offloaded: takes the next completion from the device, if it is an ordinary success. A dequeue asks this
-    /// first, so that the completion can go straight into the consumer's event.
-    ///
-    /// It calls `take` once, with the answer. Called where the kind of completion is known, that compiles to much less
-    /// than a returned value would.
+    /// If offloaded: asks the device for completions, and says whether it has any. A dequeue from an empty EVD starts
+    /// with this, and goes on with `poll_now` and then `poll` only after a yes.
     #[inline(always)]
-    fn poll_now<R>(&mut self, mut take: impl FnMut(Polled) -> R) -> R {
-        take(Polled::Other)
+    fn has_completion(&mut self) -> bool {
+        true
+    }
+    /// If offloaded: offers the next completion to `take`, which puts it straight into the consumer's event. One that is
+    /// no ordinary success, or for which `take` returns `None`, is left for `poll`.
+    #[inline(always)]
+    fn poll_now<R>(&mut self, _take: impl FnMut(Success) -> Option<R>) -> Option<R> {
+        None
     }
     /// Moves a bounded amount of data, and says whether there was any. This is the hot path.
     ///

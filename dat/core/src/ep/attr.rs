@@ -52,7 +52,7 @@ pub struct EpOption<'a> {
 }
 
 /// What an EP enforces: its attributes, with defaults in place of zeroes (EP-4).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Limits {
     /// How many Recvs may be outstanding. With an SRQ it is 0.
     pub recvs: u32,

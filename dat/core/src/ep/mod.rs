@@ -94,7 +94,7 @@ pub struct Dto<'a> {
 }
 
 /// All that the consumer chooses about an EP, once it has been checked.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct EpConfig {
     pub links: EpLinks,
     pub attr: EpAttr,
@@ -111,27 +111,39 @@ impl EpConfig {
     }
 }
 
+/// What the short cuts may do on an EP. It is all zeroes unless the EP [is plain](Ep::is_plain), so each has to make only
+/// one of these comparisons.
+#[derive(Clone, Copy, Default)]
+struct ShortCuts {
+    is_plain: bool,
+    /// How many entries each queue can hold, within the EP's limit and without growing.
+    requests: usize,
+    recvs: usize,
+    request_evd: Handle,
+    recv_evd: Handle,
+}
+
+// What every transfer uses comes first, in as few cache lines as it can.
+#[derive(Default)]
+#[repr(C)]
 pub(crate) struct Ep {
     handle: Handle,
-    config: EpConfig,
-    state: EpState,
-    connection: Connection,
+    short_cuts: ShortCuts,
     requests: Requests,
     recvs: Recvs,
-    /// See [`Ep::is_plain`].
-    is_plain: bool,
+    config: EpConfig,
     /// The statistics: counter `n` is in `[n % 2][n / 2]`. A count of transfers and that of their bytes are kept apart,
     /// or the compiler would change them with slower vector instructions.
     counters: [[u64; DCNT_EP_ALL_COUNTERS as usize / 2]; 2],
+    state: EpState,
     /// What the extensions keep for it, if it uses any. Nothing here looks inside.
     ext: Option<Box<EpExt>>,
+    connection: Connection,
 }
 
 impl Ep {
     pub fn new(handle: Handle, config: EpConfig) -> Self {
-        let (connection, requests, is_plain, counters, ext) = Default::default();
-        let (state, recvs) = (EpState::Unconnected, Recvs::new(&config));
-        Self { handle, config, state, connection, requests, recvs, is_plain, counters, ext }
+        Self { handle, config, recvs: Recvs::new(&config), ..Self::default() }
     }
 
     pub fn handle(&self) -> Handle {
@@ -162,16 +174,35 @@ impl Ep {
     /// Whether its posts and completions concern nothing but its two queues and its EVDs. Nearly all traffic is on
     /// such EPs, and only they may take the short cuts in `device/short_cuts.rs`.
     pub fn is_plain(&self) -> bool {
-        self.is_plain
+        self.short_cuts.is_plain
+    }
+
+    /// Whether it is plain, and its requests complete on `evd`.
+    #[inline(always)]
+    pub fn is_plain_for_requests_on(&self, evd: Handle) -> bool {
+        self.short_cuts.request_evd.serial == evd.serial
+    }
+
+    /// Likewise for its Recvs.
+    #[inline(always)]
+    pub fn is_plain_for_recvs_on(&self, evd: Handle) -> bool {
+        self.short_cuts.recv_evd.serial == evd.serial
     }
 
     /// Must be called after any change to what it reads.
     fn update_is_plain(&mut self) {
-        self.is_plain = self.state == EpState::Connected
+        let is_plain = self.state == EpState::Connected
             && !self.is_ending()
             && !self.requests.has_bind_or_doomed()
             && !self.has_watermarks()
             && self.ext.is_none();
+        let EpConfig { links: EpLinks { request_evd, recv_evd, .. }, limits, .. } = self.config;
+        let (requests, recvs) = (self.requests.room(limits.requests), self.recvs().room(limits.recvs));
+        self.short_cuts = if is_plain {
+            ShortCuts { is_plain, requests, recvs, request_evd, recv_evd }
+        } else {
+            ShortCuts::default()
+        };
     }
 
     /// `dat_ep_query`. The caller supplies what the EP alone does not know.

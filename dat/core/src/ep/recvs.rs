@@ -30,6 +30,7 @@ pub(crate) struct Recv {
     pub is_unsignalled: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Recvs {
     assigned: Ring<Recv>,
     /// Set while a message waits for a Recv. With an SRQ, it has the EP's place among those that wait there.
@@ -45,8 +46,7 @@ pub(super) struct Recvs {
 
 impl Recvs {
     pub fn new(config: &EpConfig) -> Self {
-        let (assigned, waiting, queued, has_had_posts) = Default::default();
-        Self { assigned, waiting, queued, soft_mark: soft_mark(config), hard_mark: NO_MARK, has_had_posts }
+        Self { soft_mark: soft_mark(config), hard_mark: NO_MARK, ..Self::default() }
     }
 
     /// The EP has been modified. Recvs that were posted in another PZ fail when a message comes (EP-39).
@@ -100,7 +100,8 @@ impl Ep {
         check_segment_count(dto.segments, "the EP's max_recv_iov", limits.recv_segments)?;
         let known = DAT_COMPLETION_EVD_THRESHOLD_FLAG | limits.recv_notification.post_flag();
         let flags = compat.known_bits("flags", dto.flags, known, 5)?;
-        let (has_room, recv) = (self.has_room_for_recv(), self.recvs.assigned.vacant());
+        let (has_room, recv) =
+            (self.recvs.assigned.len() < limits.recvs as usize, self.recvs.assigned.vacant());
         keys.check(links.pz, dto.segments, Usage::Sink, &mut recv.buffer)?;
         if !has_room {
             return Err(queue_full("max_recv_dtos", limits.recvs));
@@ -108,6 +109,7 @@ impl Ep {
         (recv.cookie, recv.is_unsignalled) = (dto.cookie, flags & DAT_COMPLETION_UNSIGNALLED_FLAG != 0);
         let length = recv.buffer.length();
         self.commit_recv(length);
+        self.update_is_plain();
         Ok(())
     }
 
@@ -132,21 +134,12 @@ impl Ep {
         keys: &KeyCache,
         offloaded: bool,
     ) -> Option<Segment> {
-        if !self.is_plain || !self.has_room_for_recv() {
-            return None;
-        }
-        let recv = self.recvs.assigned.spare()?;
+        let recv = self.recvs.assigned.spare(self.short_cuts.recvs)?;
         let checked = keys.check_cached(self.config.links.pz, triplet, Usage::Sink, offloaded)?;
         checked.store(&mut recv.buffer);
         (recv.cookie, recv.is_unsignalled) = (cookie, false);
         self.commit_recv(checked.segment.length);
         Some(checked.segment)
-    }
-
-    /// Never true with an SRQ, which makes the limit 0.
-    #[inline]
-    fn has_room_for_recv(&self) -> bool {
-        self.recvs.assigned.len() < self.config.limits.recvs as usize
     }
 
     #[inline(always)]

@@ -98,6 +98,10 @@ impl Requests {
         self.queue.commit();
     }
 
+    pub(super) fn room(&self, limit: u32) -> usize {
+        self.queue.room(limit)
+    }
+
     pub(super) fn has_bind_or_doomed(&self) -> bool {
         !self.binds.is_empty() || self.doomed != NONE_DOOMED
     }
@@ -254,7 +258,8 @@ impl Ep {
 
     // The short cut for a Send or a Write of one segment on a plain EP. After `None` the caller takes the general path.
 
-    /// [`Ep::stage`]'s checks, for a request whose flags at most suppress its event or make it unsignalled.
+    /// [`Ep::stage`]'s checks, for a request whose flags at most suppress its event or make it unsignalled. They hold
+    /// only if the EP is plain.
     #[inline(always)]
     pub fn check_plain(
         &self,
@@ -265,8 +270,7 @@ impl Ep {
     ) -> Option<Checked> {
         let EpConfig { links, limits, .. } = &self.config;
         let other_flags = flags & !DAT_COMPLETION_SUPPRESS_FLAG;
-        if !self.is_plain
-            || (other_flags != 0 && other_flags != limits.request_notification.post_flag())
+        if (other_flags != 0 && other_flags != limits.request_notification.post_flag())
             || triplet.segment_length > limits.message_size
         {
             return None;
@@ -274,12 +278,13 @@ impl Ep {
         keys.check_cached(links.pz, triplet, Usage::Source, offloaded)
     }
 
-    /// Queues a request that has passed [`Ep::check_plain`], if there is room. Returns its number.
+    /// Queues a request that has passed [`Ep::check_plain`], if the EP is plain and has room. Returns its number.
     #[inline(always)]
     pub fn post_plain(&mut self, op: Op, checked: Checked, cookie: u64, flags: u32) -> Option<u64> {
         let (queue, operation) = (&mut self.requests.queue, Operation::of_request(&op));
         let seq = queue.tail();
-        let request = (queue.len() < self.config.limits.requests as usize).then(|| queue.spare())??;
+        // To write over a bind would take a call, which frees it.
+        let request = queue.spare(self.short_cuts.requests).filter(|old| !matches!(old.op, Op::Bind(_)))?;
         // The mask changes nothing, but tells the compiler which flags are clear.
         describe(
             request,
@@ -310,6 +315,19 @@ impl Ep {
     pub fn finish_request(&mut self, fault: Option<Fault>) -> Option<FinishedRequest> {
         let request = self.requests.queue.pop()?;
         Some(FinishedRequest::new(self.handle, request, fault.map_or(Ok(request.buffer.length()), Err)))
+    }
+
+    /// The short cut for [`Ep::finish_request`] and [`Ep::report_to`], on a plain EP with a request EVD. It gives up
+    /// unless the request is a Send, a Write or a Read, and gets an event.
+    #[inline(always)]
+    pub fn finish_plain_request(&mut self) -> Option<Completion> {
+        let request = self.requests.queue.front().filter(|request| !request.suppressed)?;
+        let completion = FinishedRequest::new(self.handle, request, Ok(request.buffer.length())).completion;
+        matches!(completion.operation, Operation::Send | Operation::Write | Operation::Read).then(|| {
+            self.requests.queue.drop_front();
+            self.requests.silent_sends = 0;
+            completion
+        })
     }
 
     /// The RMR and the new key of the bind that has just finished.

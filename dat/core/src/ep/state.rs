@@ -37,9 +37,10 @@ use crate::event::{EvdRef, Notification};
 use crate::handle::Kind;
 
 /// An EP's state; the values of `DAT_EP_STATE` (EP-5).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u32)]
 pub enum EpState {
+    #[default]
     Unconnected = DAT_EP_STATE_UNCONNECTED,
     /// A reserved service point (RSP) holds it for the one request that it will take.
     Reserved = DAT_EP_STATE_RESERVED,

@@ -17,7 +17,8 @@ use super::{Activity, Cno, Completion, Effect, Event};
 use crate::compat::Compat;
 use crate::error::{Error, Result, count_in, ensure, refused};
 use crate::event::queue::EventQueue;
-use crate::handle::{Handle, Kind, Table};
+use crate::handle::{Handle, Kind};
+use crate::table::Table;
 
 /// Where a stream of events goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,6 +102,8 @@ pub struct Evd {
     enabled: bool,
     waitable: bool,
     waiter: Option<Waiter>,
+    /// It has a waiter or a CNO.
+    has_listener: bool,
     overflowed: bool,
     /// A wait that returns tells the program that its threshold of events is there. This is what
     /// [`Evd::dequeued`] will be when all such events have been dequeued.
@@ -188,7 +191,13 @@ impl Evd {
 
     /// Returns the CNO that it had.
     pub(crate) fn replace_cno(&mut self, cno: Handle) -> Handle {
-        std::mem::replace(&mut self.cno, cno)
+        let old = std::mem::replace(&mut self.cno, cno);
+        self.set_waiter(self.waiter);
+        old
+    }
+
+    fn set_waiter(&mut self, waiter: Option<Waiter>) {
+        (self.waiter, self.has_listener) = (waiter, waiter.is_some() || self.cno != Handle::NULL);
     }
 
     // Those who send events here.
@@ -279,13 +288,13 @@ impl Evd {
     /// ready, `make` is not called.
     #[inline(always)]
     pub(crate) fn push_completion(&mut self, make: impl FnOnce() -> Option<Completion>) -> bool {
-        !self.overflowed && self.queue.add_completion(self.qlen as usize, make).is_some()
+        !self.overflowed && self.queue.add_completion(self.qlen, make).is_some()
     }
 
     /// Whether [`Evd::notify`] could reach anybody.
     #[inline]
     pub(crate) fn has_listener(&self) -> bool {
-        self.waiter.is_some() || self.cno.get().is_some()
+        self.has_listener
     }
 
     /// An event that notifies has been queued. A waiter hears of it, or else the CNO (EVD-6, EVD-8, CNO-2).
@@ -363,7 +372,7 @@ impl Evd {
         }
         self.check_no_waiter()?;
         let released = self.queue.len() >= threshold as usize;
-        self.waiter = Some(Waiter { threshold, released, ejected: false });
+        self.set_waiter(Some(Waiter { threshold, released, ejected: false }));
         self.count(DCNT_EVD_WAIT);
         self.counters[DCNT_EVD_WAIT_BLOCKED as usize] += u64::from(!released);
         Ok(())
@@ -386,13 +395,13 @@ impl Evd {
         } else {
             Err(stop?)
         };
-        self.waiter = None;
+        self.set_waiter(None);
         Some(result)
     }
 
     /// Ends the wait with no result.
     pub fn abandon_wait(&mut self) {
-        self.waiter = None;
+        self.set_waiter(None);
     }
 
     // What the program has seen.

@@ -34,8 +34,8 @@ impl EventQueue {
 
     /// Adds what `make` gives. It is not called if `limit` places are taken, or if the queue would have to grow.
     #[inline(always)]
-    pub fn add_completion(&mut self, limit: usize, make: impl FnOnce() -> Option<Completion>) -> Option<()> {
-        let slot = (self.order.len() < limit).then(|| self.order.spare())??;
+    pub fn add_completion(&mut self, limit: u32, make: impl FnOnce() -> Option<Completion>) -> Option<()> {
+        let slot = self.order.spare(self.order.room(limit))?;
         *slot = Some(make()?);
         self.order.commit();
         Some(())
@@ -56,7 +56,7 @@ impl EventQueue {
     #[inline(always)]
     pub fn pop_completion(&mut self) -> Option<Completion> {
         let completion = (*self.order.front()?)?;
-        self.order.pop();
+        self.order.drop_front();
         Some(completion)
     }
 

@@ -11,8 +11,9 @@ use crate::ep::{Ep, EpState};
 use crate::error::{Error, Result, check_mask, ensure};
 use crate::event::Effect;
 use crate::ext::mailbox::Features;
-use crate::handle::{Handle, Issuer, Kind, Table};
+use crate::handle::{Handle, Issuer, Kind};
 use crate::memory::Memory;
+use crate::table::Table;
 
 /// What a counter says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

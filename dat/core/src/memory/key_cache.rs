@@ -30,7 +30,6 @@ pub(crate) enum Usage {
 #[derive(Clone, Copy)]
 pub(crate) struct Checked {
     pub segment: Segment,
-    pub is_direct: bool,
     pz: u32,
     epoch: Option<u64>,
 }
@@ -40,7 +39,7 @@ impl Checked {
     #[inline(always)]
     pub fn store(self, buffer: &mut Buffer) {
         (buffer.pz, buffer.epoch) = (self.pz, self.epoch.unwrap_or(buffer.epoch));
-        buffer.set_single(self.segment, self.is_direct);
+        buffer.set_single(self.segment, true);
     }
 }
 
@@ -89,14 +88,10 @@ impl KeyCache {
     ) -> Option<Checked> {
         let epoch = (!offloaded).then(|| self.memory.epoch());
         let region = self.lines[line_of(triplet.lmr_context)].as_deref()?;
-        if region.registration.local_key != triplet.lmr_context
-            || !region.is_assured(usage)
-            || triplet.segment_length == 0
-        {
+        if region.registration.local_key != triplet.lmr_context {
             return None;
         }
-        let segment = region.segment(pz, triplet)?;
-        Some(Checked { segment, is_direct: region.is_direct, pz: pz.serial, epoch })
+        Some(Checked { segment: region.plain_segment(pz, triplet, usage)?, pz: pz.serial, epoch })
     }
 
     /// Checks one segment of argument number `argument`. Returns it as the transport names it, and its LMR.
@@ -121,7 +116,7 @@ impl KeyCache {
             Error::ProtectionViolation(foreign),
             "lmr_context {key:#x} is of another PZ than the queue"
         );
-        let segment = region.segment(pz, triplet).ok_or_else(|| {
+        let segment = region.segment(triplet).ok_or_else(|| {
             region.exposed().outside(triplet.virtual_address, triplet.segment_length, argument)
         })?;
         if !region.is_assured(usage) {

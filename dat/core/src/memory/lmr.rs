@@ -1,6 +1,6 @@
 //! Local memory regions.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, RwLock};
 
 use rudapl_abi::{
@@ -70,10 +70,8 @@ pub(super) fn check_not_copied(is_being_copied: bool) -> Result<()> {
     Ok(())
 }
 
-/// The bits of [`Region::state`]. The last two say that both the privileges and all the pages allow that use.
-const LIVE: u8 = 1;
-const READABLE: u8 = 2;
-const WRITABLE: u8 = 4;
+/// The serial of no PZ, not even the null one.
+const NO_PZ: u32 = u32::MAX;
 
 /// The part of an LMR that posts look at.
 pub(crate) struct Region {
@@ -85,8 +83,12 @@ pub(crate) struct Region {
     pub base: u64,
     /// See [`Buffer::is_direct`].
     pub is_direct: bool,
-    /// 0 once its keys have been revoked.
-    state: AtomicU8,
+    /// False once its keys have been revoked.
+    is_live: AtomicBool,
+    /// For each [`Usage`], whether both the privileges and all the pages allow it.
+    is_assured: [bool; 2],
+    /// For each [`Usage`], the serial of its PZ if [`Region::plain_segment`] allows that use, and otherwise [`NO_PZ`].
+    plain_in: [AtomicU32; 2],
     /// Held for reading while core itself copies into the LMR. `dat_lmr_free` waits on it for such a copy to end, since
     /// on verbs it takes no device's lock.
     copies: Box<RwLock<()>>,
@@ -135,27 +137,33 @@ impl Region {
 
     #[inline]
     pub fn is_live(&self) -> bool {
-        self.state.load(Ordering::Relaxed) != 0
+        self.is_live.load(Ordering::Relaxed)
     }
 
-    /// Whether it is live, and both its privileges and all its pages allow that use.
-    #[inline]
+    /// Whether both its privileges and all its pages allow that use.
     pub fn is_assured(&self, usage: Usage) -> bool {
-        self.state.load(Ordering::Relaxed) & if usage == Usage::Sink { WRITABLE } else { READABLE } != 0
+        self.is_assured[usage as usize]
     }
 
-    /// Checks a segment against this LMR's PZ and range (DTO-13, LMR-4), and returns it as the transport names it.
+    /// A segment that is not empty as the transport names it, if the bytes are all inside (DTO-13).
     #[inline(always)]
-    pub fn segment(&self, pz: Handle, triplet: &DAT_LMR_TRIPLET) -> Option<Segment> {
-        if self.pz.serial != pz.serial {
-            return None;
-        }
+    pub fn segment(&self, triplet: &DAT_LMR_TRIPLET) -> Option<Segment> {
         let (length, key) = (triplet.segment_length, triplet.lmr_context);
         Some(Segment { address: self.locate(triplet.virtual_address, length)?, length, key })
     }
 
+    /// [`Region::segment`] if nothing else has to be checked: the LMR is live, is in `pz`, is assured for `usage`, and
+    /// has the same addresses for the consumer and the transport.
+    #[inline(always)]
+    pub fn plain_segment(&self, pz: Handle, triplet: &DAT_LMR_TRIPLET, usage: Usage) -> Option<Segment> {
+        let &DAT_LMR_TRIPLET { virtual_address: address, segment_length: length, lmr_context: key } = triplet;
+        let is_plain = self.plain_in[usage as usize].load(Ordering::Relaxed) == pz.serial;
+        // An address in front of the LMR wraps around to an offset behind it.
+        (is_plain && length > 0 && self.offset(address.wrapping_sub(self.base), length).is_some())
+            .then_some(Segment { address, length, key })
+    }
+
     /// The transport's address for the consumer's, if the bytes are all inside.
-    #[inline]
     pub fn locate(&self, address: u64, length: u32) -> Option<u64> {
         let offset = self.offset(address.checked_sub(self.base)?, length)?;
         Some(self.registration.origin + offset)
@@ -163,7 +171,13 @@ impl Region {
 
     #[inline]
     fn offset(&self, offset: u64, length: u32) -> Option<u64> {
-        (offset.checked_add(length.into())? <= self.range.length).then_some(offset)
+        (u64::from(length) <= self.range.length.checked_sub(offset)?).then_some(offset)
+    }
+
+    /// Stops all further posts. Says whether it was live.
+    fn revoke(&self) -> bool {
+        self.plain_in.iter().for_each(|pz| pz.store(NO_PZ, Ordering::Relaxed));
+        self.is_live.swap(false, Ordering::Relaxed)
     }
 
     fn rmr_context(&self) -> u32 {
@@ -241,12 +255,28 @@ impl Memory {
         mut pages: Option<Allocated>,
     ) -> Result<Handle> {
         let assured = self.registrar.assured(&registration);
-        let readable = if assured.contains(Access::LOCAL_READ) { READABLE } else { 0 };
-        let writable = if (assured & range.access).contains(Access::LOCAL_WRITE) { WRITABLE } else { 0 };
-        let (state, copies) = (AtomicU8::new(LIVE | readable | writable), Box::default());
+        let is_assured =
+            [assured.contains(Access::LOCAL_READ), (assured & range.access).contains(Access::LOCAL_WRITE)];
         let (base, is_direct) =
             (if range.zero_based { 0 } else { range.address }, registration.origin == range.address);
-        let region = |lmr| Arc::new(Region { lmr, pz, range, registration, base, is_direct, state, copies });
+        let plain_in = is_assured.map(|is_assured| {
+            AtomicU32::new(if is_assured && is_direct && !range.zero_based { pz.serial } else { NO_PZ })
+        });
+        let (is_live, copies) = (AtomicBool::new(true), Box::default());
+        let region = |lmr| {
+            Arc::new(Region {
+                lmr,
+                pz,
+                range,
+                registration,
+                base,
+                is_direct,
+                is_live,
+                is_assured,
+                plain_in,
+                copies,
+            })
+        };
         let created = self.record(DCNT_IA_LMR_CREATE, |tables| {
             let lmr = tables.lmrs.insert(|lmr| Lmr {
                 source,
@@ -286,7 +316,7 @@ impl Memory {
             let rmrs = lmr.rmrs;
             ensure!(rmrs == 0, IN_USE, "{rmrs} RMRs are still bound to the LMR");
             require(!std::mem::replace(&mut lmr.is_being_freed, true), Kind::Lmr.invalid())?;
-            let (region, was_live) = (lmr.region.clone(), lmr.region.state.swap(0, Ordering::Relaxed) != 0);
+            let (region, was_live) = (lmr.region.clone(), lmr.region.revoke());
             if was_live {
                 tables.by_local_key.remove(&region.registration.local_key);
                 tables.by_remote_key.remove(&region.registration.remote_key);

@@ -25,7 +25,8 @@ pub use self::rmr::RmrInfo;
 use crate::adapter::{Capabilities, Registrar, Zone};
 use crate::compat::Compat;
 use crate::error::{Error, Result, ensure, require};
-use crate::handle::{Handle, Issuer, Kind, Table};
+use crate::handle::{Handle, Issuer, Kind};
+use crate::table::Table;
 
 /// An IA's PZs, LMRs and RMRs.
 pub struct Memory {

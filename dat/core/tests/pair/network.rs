@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use rudapl_core::{
-    Armed, Arrival, Buffer, Claim, Close, Ending, Fault, Host, Incoming, ListenerId, Op, Plain, Polled, Qp,
-    QueueSpec, Refusal, Remote, RequestId, Segment, Source, SrqId, Transport,
+    Armed, Arrival, Buffer, Claim, Close, Ending, Fault, Host, Incoming, ListenerId, Op, Plain, Qp,
+    QueueSpec, Refusal, Remote, RequestId, Segment, Source, SrqId, Success, Transport,
 };
 
 use crate::common::Outcome;
@@ -18,12 +18,21 @@ const RING: usize = 2;
 /// What the connection manager reports in the next `service`.
 type Report = Box<dyn FnOnce(&mut Host) + Send>;
 
+/// An entry of a device's completion queue.
+#[derive(Clone, Copy)]
+enum Completion {
+    Requests { qp: Qp, end: u64 },
+    Recv { qp: Qp, token: Option<u32>, length: u32 },
+}
+
 #[derive(Default)]
 struct End {
     peer: Option<Qp>,
     has_srq: bool,
     /// The number of the next request to carry out.
     next: u64,
+    /// On a device: the number of the oldest request that has not been reported.
+    reported: u64,
     /// In software: the Sends that wait here for a Recv.
     ring: VecDeque<(u32, Arrival)>,
     /// On a device: how many Recvs are filled and not yet reported.
@@ -37,7 +46,7 @@ pub struct Network<const DEVICE: bool> {
     /// Each with the endpoint that it is about.
     reports: VecDeque<(Qp, Report)>,
     /// A device's completion queue, and the buffers of its one SRQ.
-    completions: VecDeque<Polled>,
+    completions: VecDeque<Completion>,
     tokens: VecDeque<u32>,
     /// No packet gets through.
     pub is_down: bool,
@@ -73,9 +82,9 @@ impl<const DEVICE: bool> Network<DEVICE> {
             }
             self.ends.entry(qp).and_modify(|end| end.next += 1);
             match DEVICE {
-                true => {
-                    self.completions.extend(is_signalled.then_some(Polled::Requests { qp, end: next + 1 }))
-                }
+                true => self
+                    .completions
+                    .extend(is_signalled.then_some(Completion::Requests { qp, end: next + 1 })),
                 false => host.completed(qp, next + 1),
             }
         }
@@ -91,15 +100,16 @@ impl<const DEVICE: bool> Network<DEVICE> {
         let has_recv =
             token.is_some() || (!end.has_srq && host.is_some_and(|host| host.recvs(qp).len() > end.filled));
         end.filled += usize::from(has_recv);
-        self.completions.extend(has_recv.then_some(Polled::Recv { qp, token, length }));
+        self.completions.extend(has_recv.then_some(Completion::Recv { qp, token, length }));
         has_recv
     }
 
-    fn next_completion(&mut self) -> Option<Polled> {
+    fn next_completion(&mut self) -> Option<Completion> {
         let completion = self.completions.pop_front()?;
-        if let Polled::Recv { qp, .. } = completion {
-            self.ends.entry(qp).and_modify(|end| end.filled -= 1);
-        }
+        match completion {
+            Completion::Recv { qp, .. } => self.ends.entry(qp).and_modify(|end| end.filled -= 1),
+            Completion::Requests { qp, end } => self.ends.entry(qp).and_modify(|it| it.reported = end),
+        };
         Some(completion)
     }
 
@@ -219,7 +229,7 @@ impl<const DEVICE: bool> Transport for Network<DEVICE> {
     }
 
     fn drain(&mut self, _: &mut Host, qp: Qp) {
-        self.completions.extend(DEVICE.then(|| Polled::Requests { qp, end: self.ends[&qp].next }));
+        self.completions.extend(DEVICE.then(|| Completion::Requests { qp, end: self.ends[&qp].next }));
     }
 
     fn recv_posted(&mut self, host: &mut Host, qp: Qp) {
@@ -233,23 +243,31 @@ impl<const DEVICE: bool> Transport for Network<DEVICE> {
         Ok(())
     }
 
-    fn poll_now<R>(&mut self, mut take: impl FnMut(Polled) -> R) -> R {
-        take(if self.take_short_cut() {
-            self.next_completion().unwrap_or(Polled::Nothing)
-        } else {
-            Polled::Other
-        })
+    fn has_completion(&mut self) -> bool {
+        !self.offers_short_cuts || !self.completions.is_empty()
+    }
+
+    fn poll_now<R>(&mut self, mut take: impl FnMut(Success) -> Option<R>) -> Option<R> {
+        let taken = take(match *self.completions.front().filter(|_| self.offers_short_cuts)? {
+            Completion::Requests { qp, end } if end == self.ends.get(&qp)?.reported + 1 => {
+                Success::Request { qp }
+            }
+            Completion::Requests { .. } => return None,
+            Completion::Recv { qp, token, length } => Success::Recv { qp, token, length },
+        })?;
+        self.next_completion();
+        self.short_cuts_taken += 1;
+        Some(taken)
     }
 
     fn poll(&mut self, host: &mut Host) -> bool {
         while let Some(completion) = self.next_completion() {
             match completion {
-                Polled::Requests { qp, end } => host.completed(qp, end),
-                Polled::Recv { qp, token, length } => {
+                Completion::Requests { qp, end } => host.completed(qp, end),
+                Completion::Recv { qp, token, length } => {
                     token.inspect(|&token| host.taken(qp, token));
                     host.received(qp, length, Arrival::Send, false);
                 }
-                Polled::Nothing | Polled::Other => unreachable!("neither is queued"),
             }
         }
         for qp in Vec::from_iter(self.ends.keys().copied().filter(|_| !DEVICE)) {

@@ -9,7 +9,7 @@ use rudapl_abi::{
     DAT_MEM_PRIV_LOCAL_READ_FLAG, DAT_RMR_TRIPLET, DAT_SRQ_ATTR, DAT_VA_TYPE_VA, DCNT_EP_ALL_COUNTERS,
     DCNT_EVD_ALL_COUNTERS,
 };
-use rudapl_core::{Dto, EpAttr, EpLinks, EvdRef, Event, Handle, Proxy, Result, Scope};
+use rudapl_core::{Dto, EpAttr, EpLinks, Error, EvdRef, Event, Handle, Proxy, Result, Scope};
 
 use crate::network::Network;
 use crate::rig::{MEMORY, Rig, describe, register};
@@ -144,40 +144,43 @@ impl<const DEVICE: bool> Run<DEVICE> {
             segment_length,
             lmr_context: self.keys[lmr],
         };
-        let result = match *step {
-            Step::Send(ep, part, flags)
-                if is_on && device.try_post(eps[ep], &segment(part), cookie, flags, None).is_some() =>
-            {
-                Ok(())
+        let target = |segment_length| DAT_RMR_TRIPLET { segment_length, ..Default::default() };
+        while device.next_effect().is_some() {}
+        let has_effects = match *step {
+            _ if !is_on => None,
+            Step::Send(ep, part, flags) => device.try_post(eps[ep], &segment(part), cookie, flags, None),
+            Step::Write(ep, part, room, flags) => {
+                device.try_post(eps[ep], &segment(part), cookie, flags, Some(&target(room)))
             }
+            Step::Recv(ep, part) => device.try_post_recv(eps[ep], &segment(part), cookie),
+            _ => None,
+        };
+        assert_eq!(device.has_effects(), has_effects == Some(true), "a short cut owns up to its effects");
+        let result = match *step {
+            _ if has_effects.is_some() => Ok(()),
             Step::Send(ep, part, flags) => {
                 device.post_send(eps[ep], Dto { segments: &[segment(part)], cookie, flags }, None)
             }
-            Step::Write(ep, part, segment_length, flags) => {
-                let (target, segments) =
-                    (DAT_RMR_TRIPLET { segment_length, ..Default::default() }, &[segment(part)]);
-                let tried = is_on
-                    .then(|| device.try_post(eps[ep], &segments[0], cookie, flags, Some(&target)))
-                    .flatten();
-                tried.map_or_else(
-                    || device.post_write(eps[ep], Dto { segments, cookie, flags }, &target, None),
-                    Ok,
-                )
-            }
-            Step::Recv(ep, part)
-                if is_on && device.try_post_recv(eps[ep], &segment(part), cookie).is_some() =>
-            {
-                Ok(())
-            }
+            Step::Write(ep, part, room, flags) => device.post_write(
+                eps[ep],
+                Dto { segments: &[segment(part)], cookie, flags },
+                &target(room),
+                None,
+            ),
             Step::Recv(ep, part) => {
                 device.post_recv(eps[ep], Dto { segments: &[segment(part)], cookie, flags: 0 })
             }
             Step::SrqPost(part) => {
                 let tried = is_on.then(|| device.try_srq_post(self.srq, &segment(part), cookie)).flatten();
+                assert!(!device.has_effects());
                 tried.unwrap_or_else(|| device.srq_post(self.srq, &[segment(part)], cookie))
             }
             Step::Dequeue(evd) => {
-                let event = device.evd_dequeue(self.evds[evd]);
+                let taken = std::cell::Cell::new(Err(Error::QueueEmpty));
+                let tried =
+                    is_on && device.try_dequeue(self.evds[evd], |it| taken.set(Ok(Event::Dto(it)))).is_some();
+                assert!(!device.has_effects());
+                let event = if tried { taken.into_inner() } else { device.evd_dequeue(self.evds[evd]) };
                 return format!("{event:?}; {}", self.look());
             }
             Step::RunDevice => {

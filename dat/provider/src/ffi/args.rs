@@ -203,6 +203,7 @@ fn is_readable(address: usize) -> bool {
 pub struct Out<T>(*mut T);
 
 /// An [`Out`] that is not null.
+#[derive(Clone, Copy)]
 pub struct Output<T>(NonNull<T>);
 
 impl<T> Out<T> {

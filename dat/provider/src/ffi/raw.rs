@@ -36,7 +36,7 @@ impl Raw {
     /// A live object of any kind, and its device.
     #[inline]
     pub fn find_any<T: Adapter>(self) -> Result<(&'static LockedDevice<T>, Handle)> {
-        let found = Slot::at(self.0).and_then(LockedDevice::of).filter(|(_, handle)| handle.get().is_some());
+        let found = self.unchecked().filter(|(_, handle)| handle.get().is_some());
         found.ok_or(Error::InvalidHandle(DAT_INVALID_HANDLE1))
     }
 
@@ -90,25 +90,10 @@ impl Raw {
         result.unwrap_or_else(|| locked.refuse(kind))
     }
 
-    /// [`Raw::device`] for a short cut, which checks the handle itself. After `None` the caller goes the general way.
+    /// The device that it has last belonged to, and its object, for core to check. That may be null, or of any kind.
     #[inline(always)]
-    pub fn short_cut<T: Adapter, const POLLS: bool, R>(
-        self,
-        call: impl FnOnce(&mut Device<T>, Handle) -> Option<R>,
-    ) -> Option<R> {
-        let (locked, handle) = LockedDevice::<T>::of(Slot::at(self.0)?)?;
-        locked.with_at_once::<POLLS, _>(
-            #[inline(always)]
-            |state| call(&mut state.device, handle),
-        )
-    }
-
-    /// [`LockedDevice::polled_in_vain`] for the object's device.
-    #[inline(always)]
-    pub fn polled_in_vain<T: Adapter>(self) {
-        if let Some((locked, _)) = Slot::at(self.0).and_then(LockedDevice::<T>::of) {
-            locked.polled_in_vain();
-        }
+    pub fn unchecked<T: Adapter>(self) -> Option<(&'static LockedDevice<T>, Handle)> {
+        LockedDevice::of(Slot::at(self.0)?)
     }
 
     /// A live object of this kind, and its IA. This does not take the device's lock.

@@ -10,6 +10,7 @@ use rudapl_core::{Error, Result};
 
 use crate::Adapter;
 use crate::ffi::args::FromC;
+use crate::ffi::calls::short_cuts;
 use crate::ffi::cancellable::run_wait;
 use crate::ffi::report::report;
 use crate::os::mark::Mark;
@@ -63,18 +64,45 @@ macro_rules! enter {
     ($other:ident $name:expr, $($call:tt)*) => { shielded::<T>(|| $name, $($call)*) };
 }
 
+/// The function for a slot: `general`, or one that tries a short cut first.
+#[rustfmt::skip]
+macro_rules! entry {
+    (dat_evd_dequeue $($rest:tt)*) => { entry!(@short_cut $($rest)*) };
+    (dat_ep_post_send $($rest:tt)*) => { entry!(@short_cut $($rest)*) };
+    (dat_ep_post_recv $($rest:tt)*) => { entry!(@short_cut $($rest)*) };
+    (dat_ep_post_rdma_write $($rest:tt)*) => { entry!(@short_cut $($rest)*) };
+    (dat_srq_post_recv $($rest:tt)*) => { entry!(@short_cut $($rest)*) };
+    (@short_cut $name:ident($($arg:ident: $type:ty),*) $general:block) => {{
+        unsafe extern "C" fn $name<T: Adapter>($($arg: $type),*) -> DAT_RETURN {
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn general<T: Adapter>($($arg: $type),*) -> DAT_RETURN $general
+            // SAFETY: the consumer passes what DAT describes.
+            unsafe {
+                match LockedDevice::<T>::catch_panic(#[inline(always)] move || short_cuts::$name::<T>($(FromC::from_c($arg)),*)) {
+                    Some(Some(status)) => status,
+                    Some(None) => general::<T>($($arg),*),
+                    None => report(stringify!($name), Error::Internal),
+                }
+            }
+        }
+        $name::<T>
+    }};
+    ($other:ident $name:ident($($arg:ident: $type:ty),*) $general:block) => {{
+        unsafe extern "C" fn $name<T: Adapter>($($arg: $type),*) -> DAT_RETURN $general
+        $name::<T>
+    }};
+}
+
 macro_rules! slots {
     ($($(#[$doc:meta])* fn $name:ident($first:ident: $kind:ty $(, $arg:ident: $type:ty)*) = $slot:ident: $alias:ident;)*) => {
         DAT_PROVIDER {
-            $($slot: Some({
-                unsafe extern "C" fn $name<T: Adapter>($first: $kind $(, $arg: $type)*) -> DAT_RETURN {
+            $($slot: Some(entry!($name $name($first: $kind $(, $arg: $type)*) {
                     enter!($name stringify!($name), #[inline(always)] move || {
                         // SAFETY: the consumer passes what DAT describes.
                         super::calls::$name::<T>(unsafe { FromC::from_c($first) } $(, unsafe { FromC::from_c($arg) })*)
                     })
-                }
-                $name::<T>
-            }),)*
+            })),)*
             ..Default::default()
         }
     };

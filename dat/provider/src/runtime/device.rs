@@ -23,7 +23,7 @@ use crate::runtime::sleepers::{Sleepers, Task, Tasks};
 use crate::runtime::yielding::Yielding;
 
 /// Holds one device at a time. It is never freed, only used again, so a stale handle can still reach its lock.
-#[repr(align(128))]
+#[repr(C, align(128))]
 pub struct LockedDevice<T: 'static> {
     pub(super) place: Lock<Place<T>>,
     /// The device's count of polls, for the background thread to read without the lock.
@@ -42,11 +42,14 @@ pub struct LockedDevice<T: 'static> {
     futexes: [AtomicU32; 32],
 }
 
+pub type DeviceGuard<'a, T> = Guard<'a, Place<T>>;
+
 /// What a device's lock covers. At most one is set, and neither while no device is here.
-pub(super) struct Place<T: 'static> {
-    pub working: Option<DeviceState<T>>,
+#[repr(C)]
+pub struct Place<T: 'static> {
+    pub(super) working: Option<DeviceState<T>>,
     /// With whether the program and the peers have been told.
-    pub failed: Option<(Box<DeviceState<T>>, bool)>,
+    pub(super) failed: Option<(Box<DeviceState<T>>, bool)>,
 }
 
 pub struct DeviceState<T: 'static> {
@@ -153,11 +156,7 @@ impl<T: Adapter> LockedDevice<T> {
     /// device than the caller's handle came from, but core refuses objects that are not its own.
     #[inline(always)]
     pub fn with<R>(&self, call: impl FnOnce(&mut DeviceState<T>) -> R) -> Option<R> {
-        self.run::<true, R>(
-            self.place.lock(),
-            #[inline(always)]
-            |state| Some(call(state)),
-        )
+        self.with_guard(self.place.lock(), call)
     }
 
     /// [`LockedDevice::with`], unless the device here is not of this IA.
@@ -166,56 +165,76 @@ impl<T: Adapter> LockedDevice<T> {
         self.with(|state| (state.device.ia() == ia).then(|| call(state)))?
     }
 
-    /// [`LockedDevice::with`] for the short cuts, which change nothing if they give up. It gives up too if it would
-    /// have to wait for the lock. `POLLS` says whether the call may poll.
+    /// The lock, unless it would have to wait for it.
     #[inline(always)]
-    pub fn with_at_once<const POLLS: bool, R>(
-        &self,
-        call: impl FnOnce(&mut DeviceState<T>) -> Option<R>,
-    ) -> Option<R> {
-        self.run::<POLLS, R>(self.place.try_lock()?, call)
+    pub fn try_lock(&self) -> Option<DeviceGuard<'_, T>> {
+        self.place.try_lock()
     }
 
+    /// [`LockedDevice::with`] for a caller that has the lock.
     #[inline(always)]
-    fn run<const POLLS: bool, R>(
+    pub fn with_guard<R>(
         &self,
-        mut place: Guard<'_, Place<T>>,
+        mut place: DeviceGuard<'_, T>,
+        call: impl FnOnce(&mut DeviceState<T>) -> R,
+    ) -> Option<R> {
+        let (result, has_effects) = self.poll_with(
+            &mut place,
+            #[inline(always)]
+            |state| Some((call(state), state.device.has_effects())),
+        )?;
+        self.unlock(place, has_effects);
+        Some(result)
+    }
+
+    /// Runs a call that may poll, and tells the background thread if it has. [`LockedDevice::unlock`] must follow.
+    #[inline(always)]
+    pub fn poll_with<R>(
+        &self,
+        place: &mut DeviceGuard<'_, T>,
         call: impl FnOnce(&mut DeviceState<T>) -> Option<R>,
     ) -> Option<R> {
-        let done = self.fail_on_panic(
-            &mut place,
+        self.fail_on_panic(
+            place,
             #[inline(always)]
             |state| {
                 let state = state?;
-                let result = call(state)?;
-                if POLLS {
-                    self.polls.store(state.device.polls(), Ordering::Relaxed);
-                }
-                Some((
-                    result,
-                    state.device.has_effects() || (POLLS && self.service_due.load(Ordering::Relaxed)),
-                ))
+                call(state).inspect(|_| self.polls.store(state.device.polls(), Ordering::Relaxed))
             },
-        );
-        let Some((result, has_more)) = done else {
-            Self::give_up(place);
-            return None;
-        };
-        if has_more {
+        )
+    }
+
+    /// Releases the lock, and does what a call has left to do or the background thread has asked for.
+    #[inline(always)]
+    pub fn unlock(&self, place: DeviceGuard<'_, T>, has_effects: bool) {
+        if has_effects || self.service_due.load(Ordering::Relaxed) {
             self.finish(place);
         }
-        Some(result)
+    }
+
+    /// [`LockedDevice::with`] for the short cut of a post, which does not poll. That says whether it has left effects, or
+    /// gives up and changes nothing. This gives up too if it would have to wait for the lock, and then returns false.
+    #[inline(always)]
+    pub fn post_with(&self, call: impl FnOnce(&mut Device<T>) -> Option<bool>) -> bool {
+        let Some(mut place) = self.try_lock() else { return false };
+        let has_effects = self.fail_on_panic(&mut place, |state| call(&mut state?.device));
+        match has_effects {
+            Some(false) => {}
+            Some(true) => self.finish(place),
+            None => Self::give_up(place),
+        }
+        has_effects.is_some()
     }
 
     /// Releases the lock out of line, so that a short cut that succeeds need not keep its arguments for the general path.
     #[cold]
     #[inline(never)]
-    fn give_up(_place: Guard<'_, Place<T>>) {}
+    fn give_up(_place: DeviceGuard<'_, T>) {}
 
     /// Turns the effects into tasks, lets go of the lock, and runs them.
     #[cold]
     #[inline(never)]
-    fn finish(&self, mut place: Guard<'_, Place<T>>) {
+    fn finish(&self, mut place: DeviceGuard<'_, T>) {
         let found = self.fail_on_panic(&mut place, |state| {
             let state = state?;
             // While a thread watches, a service would use up the wake-up that it sleeps on.

@@ -113,12 +113,11 @@ impl Slot {
     /// The slot that C's handle points to, if it does.
     #[inline(always)]
     pub fn at(handle: DAT_HANDLE) -> Option<&'static Self> {
-        let slots = slots();
-        let offset = handle.addr().wrapping_sub(slots.as_ptr().addr());
-        // A misaligned offset comes out far too large.
-        let is_slot = offset.rotate_right(size_of::<Self>().ilog2()) < slots.len();
-        // SAFETY: the offset is a slot's.
-        is_slot.then(|| unsafe { NonNull::from(slots).cast::<Self>().byte_add(offset).as_ref() })
+        let offset = handle.addr().wrapping_sub(slots().as_ptr().addr());
+        // Both sizes are powers of two, so one test finds an offset that is too large or is not aligned.
+        let is_slot = offset & !(size_of::<Slots>() - size_of::<Self>()) == 0;
+        // SAFETY: the address is a slot's, and so came from `Slot::to_c` or by arithmetic from one that did.
+        is_slot.then(|| unsafe { &*handle.cast::<Self>() })
     }
 
     #[inline(always)]

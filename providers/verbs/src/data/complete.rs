@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdma_sys::ibv_wc_status as status;
-use rudapl_core::{Arrival, Fault, Host, Polled, Qp};
+use rudapl_core::{Arrival, Fault, Host, Qp, Success};
 
 use crate::data::Queues;
 use crate::data::ending::IWARP_GRACE;
@@ -11,14 +11,11 @@ use crate::data::endpoint::{Endpoint, Kind, Phase};
 use crate::data::wr_id::WrId;
 use crate::sys::{BATCH, WorkCompletion};
 
-/// The size of [`Queues::recent`].
-pub const RECENT: usize = 1024;
-
 impl Queues {
     /// Takes what each queue has, within bounds, and says whether there was any.
     #[inline(always)]
     pub fn poll(&mut self, host: &mut Host) -> bool {
-        let (mut place, mut worked) = (0, self.batch.front().is_some());
+        let (mut place, mut worked) = (0, !self.batch.is_empty());
         while let Some(count) = self.poll_queue(host, place) {
             (place, worked) = (place + 1, worked || count > 0);
             // Unless the background thread polls, completions can pile up. A wait with a timeout of 0 polls only once,
@@ -47,15 +44,14 @@ impl Queues {
     #[inline(always)]
     fn poll_queue(&mut self, host: &mut Host, place: usize) -> Option<usize> {
         self.report_batch(host);
-        let count = self.batch.refill(self.cqs.get(place)?);
+        let count = self.batch.refill(self.cqs.get(place)?).max(0) as usize;
         self.report_batch(host);
         Some(count)
     }
 
     #[inline(always)]
     fn report_batch(&mut self, host: &mut Host) {
-        while let Some(completion) = self.batch.front().map(WorkCompletion::duplicate) {
-            self.batch.advance();
+        while let Some(completion) = self.batch.take(|completion| Some(completion.duplicate())) {
             self.report(host, &completion);
         }
     }
@@ -68,7 +64,6 @@ impl Queues {
             WrId::Recv(qp) => self.received(host, qp, None, completion),
             WrId::SrqRecv(srq, token) => {
                 if let Some(&qp) = self.by_number.get(&completion.qp_number()) {
-                    self.recent[completion.qp_number() as usize % RECENT] = qp;
                     self.received(host, qp, Some(token), completion);
                 }
                 self.srq_buffer_completed(host, srq);
@@ -76,46 +71,41 @@ impl Queues {
         }
     }
 
-    /// Takes the next completion, if all that [`Queues::report`] would do is to count it and to tell core.
-    /// Any other stays where it is. So do the rest of its batch, which count as being in their queue still.
+    /// Whether there is a completion. It polls for a new batch only if none of the last is left.
     #[inline(always)]
-    pub fn poll_now<R>(&mut self, mut take: impl FnMut(Polled) -> R) -> R {
-        if self.batch.front().is_none() && !self.cqs.poll_next(&mut self.batch) {
-            return take(Polled::Nothing);
-        }
-        match self.take_success(&mut take) {
-            Some(taken) => taken,
-            None => take(Polled::Other),
-        }
+    pub fn has_completion(&mut self) -> bool {
+        !self.batch.is_empty() || self.cqs.poll_next(&mut self.batch)
     }
 
+    /// Offers the next completion to `take`, if all that [`Queues::report`] would do is to count it and to tell core.
+    /// Unless it is taken it stays in the batch, whose completions count as being in their queue still.
     #[inline(always)]
-    fn take_success<R>(&mut self, take: &mut impl FnMut(Polled) -> R) -> Option<R> {
-        let completion =
-            self.batch.front().filter(|completion| completion.status() == status::IBV_WC_SUCCESS)?;
-        let number = completion.qp_number();
-        let is_its = |endpoint: &&mut Endpoint| endpoint.number == number;
-        match WrId::unpack(completion.id()) {
-            WrId::Request(qp, seq) => {
-                let endpoint = self.endpoints.plain(qp).filter(is_its)?;
-                endpoint.sends.succeeded_in_turn(endpoint.sends.widen(seq)).then(|| self.batch.advance())?;
-                Some(take(Polled::Requests { qp, end: endpoint.sends.completed() }))
-            }
-            WrId::Recv(qp) => {
-                let endpoint = self.endpoints.plain(qp).filter(is_its)?;
-                let length = completion.length_of_send()?;
-                endpoint.recvs -= 1;
-                self.batch.advance();
-                Some(take(Polled::Recv { qp, token: None, length }))
-            }
-            WrId::SrqRecv(srq, token) => {
-                let qp = self.recent[number as usize % RECENT];
-                let length = self.endpoints.plain(qp).filter(is_its).and(completion.length_of_send())?;
-                self.srqs.get_mut(srq)?.completes_alone().then(|| self.batch.advance())?;
-                Some(take(Polled::Recv { qp, token: Some(token), length }))
-            }
-            WrId::Internal(..) => None,
-        }
+    pub fn poll_now<R>(&mut self, mut take: impl FnMut(Success) -> Option<R>) -> Option<R> {
+        self.batch.take(
+            #[inline(always)]
+            |completion| {
+                let number =
+                    (completion.status() == status::IBV_WC_SUCCESS).then(|| completion.qp_number())?;
+                match WrId::unpack(completion.id()) {
+                    WrId::Request(qp, seq) => {
+                        let sends = &mut self.endpoints.plain_with(qp, number)?.sends;
+                        let success = sends.is_oldest(seq).then_some(Success::Request { qp })?;
+                        take(success).inspect(|_| sends.oldest_succeeded())
+                    }
+                    WrId::Recv(qp) => {
+                        let (endpoint, length) =
+                            (self.endpoints.plain_with(qp, number)?, completion.length_of_send()?);
+                        take(Success::Recv { qp, token: None, length }).inspect(|_| endpoint.recvs -= 1)
+                    }
+                    WrId::SrqRecv(_, token) if !self.counts_srq_buffers => {
+                        let (qp, length) =
+                            (self.endpoints.plain_by_number(number)?, completion.length_of_send()?);
+                        take(Success::Recv { qp, token: Some(token), length })
+                    }
+                    WrId::SrqRecv(..) | WrId::Internal(..) => None,
+                }
+            },
+        )
     }
 
     #[inline(always)]
@@ -140,6 +130,7 @@ impl Queues {
         if endpoint.backlog {
             self.resume(host, qp);
         }
+        self.endpoints.update_is_plain(qp);
     }
 
     #[cold]
@@ -197,6 +188,7 @@ impl Queues {
         if refill {
             self.recv_posted(host, qp);
         }
+        self.endpoints.update_is_plain(qp);
     }
 
     /// The handshake has finished or failed, so the completions that [`Endpoint::hold`] has kept can be reported.

@@ -1,8 +1,8 @@
 //! A device's completion queues, which cannot overrun.
 //!
-//! Queue pairs share a few of them, and each reserves an entry for every slot that it has. A new one is three
-//! times the size of all the others together, so there are few to poll. An SRQ has one to itself, and
-//! so do the Recvs of an endpoint that waits for solicited messages: only a notification tells those from others.
+//! Queue pairs and SRQs share a few of them, and each reserves an entry for every slot that it has. A new one is three
+//! times the size of all the others together, so there are few to poll. The Recvs of an endpoint that waits for
+//! solicited messages have one to themselves: only a notification tells those messages from others.
 
 use std::io;
 use std::sync::Arc;
@@ -27,29 +27,35 @@ pub struct CqSet {
 }
 
 /// What a queue is for, if it is not shared.
-#[derive(Clone, Copy, Default)]
-pub struct Dedication {
-    /// The SRQ whose buffers complete here. The queue has room for all of them.
-    pub srq: Option<SrqId>,
+#[derive(Clone, Copy)]
+pub struct Solicited {
     /// The endpoint whose solicited messages alone make it notify.
-    pub solicited: Option<Qp>,
+    pub qp: Qp,
+    /// That endpoint's SRQ. The queue has room for all of its buffers.
+    pub srq: Option<SrqId>,
 }
 
 struct Member {
     cq: Arc<Cq>,
-    /// The entries that queue pairs may reserve, and those that they have not. Only shared queues have any.
+    /// The entries that may be reserved, and those that have not been. Only shared queues have any.
     size: u32,
     free: u32,
     armed: bool,
     /// See [`CqSet::keep_polling`].
     needs_polling: bool,
-    dedication: Dedication,
+    solicited: Option<Solicited>,
 }
 
 /// The size of a new queue for `needed` entries, when there are `total` already.
 fn next_size(total: u64, needed: u32, largest: u32) -> u32 {
     let wanted = (total * 3).max(needed.into()).max(FIRST_SIZE.into());
     ((wanted + 1).next_power_of_two() - 1).min(largest.into()) as u32
+}
+
+/// By how much a queue of `size` grows to spare `more` entries, when it has `free` ones, and how many it can spare then.
+fn extension(size: u32, free: u32, more: u32, largest: u32) -> (u32, u32) {
+    let growth = more.saturating_sub(free).min(largest - size);
+    (growth, more.min(free + growth))
 }
 
 impl CqSet {
@@ -74,17 +80,18 @@ impl CqSet {
     /// Polls the queues in turn until one has completions, and says whether any had.
     #[inline(always)]
     pub fn poll_next(&mut self, batch: &mut Batch) -> bool {
-        let mut left = self.members.len();
-        loop {
-            self.turn = self.turn.checked_sub(1).unwrap_or(self.members.len() - 1);
-            if self.members.get(self.turn).is_some_and(|member| batch.refill(&member.cq) > 0) {
-                return true;
-            }
-            left -= 1;
-            if left == 0 {
-                return false;
-            }
+        match &self.members[..] {
+            [only] => batch.refill(&only.cq) > 0,
+            _ => self.poll_in_turn(batch),
         }
+    }
+
+    #[inline(never)]
+    fn poll_in_turn(&mut self, batch: &mut Batch) -> bool {
+        (0..self.members.len()).any(|_| {
+            self.turn = self.turn.checked_sub(1).unwrap_or(self.members.len() - 1);
+            batch.refill(&self.members[self.turn].cq) > 0
+        })
     }
 
     /// The most entries that a queue can have.
@@ -104,16 +111,30 @@ impl CqSet {
         Ok(member.cq.clone())
     }
 
-    /// Makes a queue that is not shared. Give it back as if 0 entries had been reserved.
-    pub fn dedicate(&mut self, size: u32, dedication: Dedication) -> io::Result<Arc<Cq>> {
-        self.add(size, Some(dedication))
+    /// Adds `more` to a reservation in `cq`, and resizes that if it has too few to spare. Returns how many it has added,
+    /// which is fewer only if the device allows no larger queue.
+    pub fn reserve_more(&mut self, cq: &Cq, more: u32) -> io::Result<u32> {
+        let Some(member) = self.members.iter_mut().find(|member| member.cq.key() == cq.key()) else {
+            return Ok(0);
+        };
+        let (growth, added) = extension(member.size, member.free, more, self.largest);
+        if growth > 0 {
+            cq.resize(member.size + growth)?;
+        }
+        (member.size, member.free) = (member.size + growth, member.free + growth - added);
+        Ok(added)
     }
 
-    /// Resizes every queue that an SRQ's buffers complete on.
-    pub fn resize_for(&self, srq: SrqId, size: u32) -> io::Result<()> {
+    /// Makes a queue that is not shared. Give it back as if 0 entries had been reserved.
+    pub fn dedicate(&mut self, size: u32, solicited: Solicited) -> io::Result<Arc<Cq>> {
+        self.add(size, Some(solicited))
+    }
+
+    /// Resizes the queues of an SRQ's endpoints that wait for solicited messages.
+    pub fn resize_dedicated(&self, srq: SrqId, size: u32) -> io::Result<()> {
         self.members
             .iter()
-            .filter(|member| member.dedication.srq == Some(srq))
+            .filter(|member| member.solicited.is_some_and(|solicited| solicited.srq == Some(srq)))
             .try_for_each(|member| member.cq.resize(size))
     }
 
@@ -144,7 +165,7 @@ impl CqSet {
     pub fn notified(&mut self, key: usize) -> Option<Qp> {
         let member = self.members.iter_mut().find(|member| member.cq.key() == key)?;
         member.armed = false;
-        member.dedication.solicited
+        member.solicited.map(|solicited| solicited.qp)
     }
 
     /// Has the queue with this key notify of its next solicited message. If that fails, [`CqSet::arm`] tries again.
@@ -157,7 +178,7 @@ impl CqSet {
     /// Has every queue notify of its next completion.
     pub fn arm(&mut self) -> io::Result<()> {
         for member in self.members.iter_mut().filter(|member| !member.armed) {
-            member.cq.request_notification(self.tells_solicited && member.dedication.solicited.is_some())?;
+            member.cq.request_notification(self.tells_solicited && member.solicited.is_some())?;
             member.armed = true;
         }
         Ok(())
@@ -174,19 +195,18 @@ impl CqSet {
         }
     }
 
-    fn add(&mut self, size: u32, dedication: Option<Dedication>) -> io::Result<Arc<Cq>> {
+    fn add(&mut self, size: u32, solicited: Option<Solicited>) -> io::Result<Arc<Cq>> {
         let cq = Arc::new(Cq::new(&self.channel, size)?);
-        let (size, dedication) =
-            dedication.map_or((size, Dedication::default()), |dedication| (0, dedication));
+        let size = if solicited.is_some() { 0 } else { size };
         // A thread that is already asleep on the channel must hear of this queue too.
-        cq.request_notification(self.tells_solicited && dedication.solicited.is_some())?;
+        cq.request_notification(self.tells_solicited && solicited.is_some())?;
         self.members.push(Member {
             cq: cq.clone(),
             size,
             free: size,
             armed: true,
             needs_polling: false,
-            dedication,
+            solicited,
         });
         Ok(cq)
     }
@@ -208,5 +228,10 @@ mod tests {
     #[test]
     fn no_queue_is_larger_than_the_device_allows() {
         assert_eq!([next_size(0, 0, 255), next_size(1 << 40, 1, 32767)], [255, 32767]);
+    }
+
+    #[test]
+    fn a_reservation_takes_the_free_entries_first_and_stops_at_the_largest_size() {
+        assert_eq!([10, 30, 500].map(|more| extension(100, 20, more, 255)), [(0, 10), (10, 30), (155, 175)]);
     }
 }

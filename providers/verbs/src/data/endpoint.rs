@@ -10,7 +10,7 @@ use rudapl_core::{Host, Qp, QueueSpec, Refusal, SrqId, Window};
 
 use crate::data::Queues;
 use crate::data::bind::BindStep;
-use crate::data::cq_set::Dedication;
+use crate::data::cq_set::Solicited;
 use crate::data::ending::Symptoms;
 use crate::data::send_queue::{SPARE_SLOTS, SendQueue};
 use crate::device::capabilities::count;
@@ -168,7 +168,7 @@ impl Queues {
 
     fn create_solicited_cq(&mut self, qp: Qp, spec: &QueueSpec, recvs: u32) -> io::Result<Arc<Cq>> {
         let size = spec.srq.and_then(|srq| self.srqs.get_mut(srq)).map_or(recvs, |shared| shared.depth);
-        self.cqs.dedicate(size, Dedication { srq: spec.srq, solicited: Some(qp) })
+        self.cqs.dedicate(size, Solicited { qp, srq: spec.srq })
     }
 
     fn create_pair(

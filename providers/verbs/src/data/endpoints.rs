@@ -5,47 +5,79 @@ use rudapl_core::Qp;
 use crate::data::dense_map::DenseMap;
 use crate::data::endpoint::{Endpoint, Kind, Phase};
 
-/// With each endpoint is whether it is known to be plain. Any change but a short cut's goes through
-/// [`Endpoints::get_mut`], which forgets that, so the answer is never out of date.
-pub struct Endpoints(DenseMap<(bool, Endpoint)>);
+/// No queue pair has this number, since a number has 24 bits.
+const NOT_PLAIN: u32 = u32::MAX;
+
+/// With each endpoint is its queue pair's number if it is known to be plain, and otherwise [`NOT_PLAIN`]. Any change but
+/// a short cut's goes through [`Endpoints::get_mut`], which forgets that it was plain. So the answer is never out of date.
+pub struct Endpoints {
+    all: DenseMap<(u32, Endpoint)>,
+    /// Plain ones with their numbers, by the low bits of those, for the completions of SRQs. Of two that share a
+    /// place, the one that took the general path last has it.
+    plain_by_number: Box<[(u32, Qp); PLACES]>,
+}
+
+const PLACES: usize = 1024;
 
 impl Endpoints {
     pub fn new() -> Self {
-        Self(DenseMap::new())
+        Self { all: DenseMap::new(), plain_by_number: Box::new([(NOT_PLAIN, 0); PLACES]) }
     }
 
     pub fn insert(&mut self, qp: Qp, endpoint: Endpoint) -> &mut Endpoint {
-        &mut self.0.insert(qp, (false, endpoint)).1
+        &mut self.all.insert(qp, (NOT_PLAIN, endpoint)).1
     }
 
     pub fn get(&self, qp: Qp) -> Option<&Endpoint> {
-        self.0.get(qp).map(|(_, endpoint)| endpoint)
+        self.all.get(qp).map(|(_, endpoint)| endpoint)
     }
 
     pub fn get_mut(&mut self, qp: Qp) -> Option<&mut Endpoint> {
-        let (is_plain, endpoint) = self.0.get_mut(qp)?;
-        *is_plain = false;
+        let (plain_number, endpoint) = self.all.get_mut(qp)?;
+        *plain_number = NOT_PLAIN;
+        self.plain_by_number[endpoint.number as usize % PLACES].0 = NOT_PLAIN;
         Some(endpoint)
     }
 
-    /// The endpoint if it is plain. The caller only counts a post or a success, which leaves it so.
+    /// The general path calls this after a post or a completion, so that the next one can take the short cut.
+    pub fn update_is_plain(&mut self, qp: Qp) {
+        if let Some((plain_number, endpoint)) =
+            self.all.get_mut(qp).filter(|(_, endpoint)| endpoint.is_plain())
+        {
+            *plain_number = endpoint.number;
+            self.plain_by_number[endpoint.number as usize % PLACES] = (endpoint.number, qp);
+        }
+    }
+
+    /// The endpoint if it is plain. The caller only counts a post, which leaves it so.
     #[inline(always)]
     pub fn plain(&mut self, qp: Qp) -> Option<&mut Endpoint> {
-        let (is_plain, endpoint) = self.0.get_mut(qp)?;
-        if !*is_plain {
-            *is_plain = endpoint.is_plain();
-        }
-        is_plain.then_some(endpoint)
+        let (plain_number, endpoint) = self.all.get_mut(qp)?;
+        (*plain_number != NOT_PLAIN).then_some(endpoint)
+    }
+
+    /// The same for a success, which is the endpoint's only if it has the `number` of its queue pair.
+    #[inline(always)]
+    pub fn plain_with(&mut self, qp: Qp, number: u32) -> Option<&mut Endpoint> {
+        let (plain_number, endpoint) = self.all.get_mut(qp)?;
+        (*plain_number == number).then_some(endpoint)
+    }
+
+    /// The plain endpoint whose queue pair has this number, if it is known.
+    #[inline(always)]
+    pub fn plain_by_number(&self, number: u32) -> Option<Qp> {
+        let (found, qp) = self.plain_by_number[number as usize % PLACES];
+        (found == number).then_some(qp)
     }
 
     pub fn remove(&mut self, qp: Qp) -> Option<Endpoint> {
-        self.0.remove(qp).map(|entry| entry.1)
+        self.get_mut(qp)?;
+        self.all.remove(qp).map(|entry| entry.1)
     }
 }
 
 impl Endpoint {
-    /// Whether it has a working connection, and nothing waits for a completion there.
-    #[inline(always)]
+    /// Whether it has a working connection, and the device has all of its requests and Recvs.
     fn is_plain(&self) -> bool {
         let symptoms = &self.symptoms;
         self.kind != Kind::Ud

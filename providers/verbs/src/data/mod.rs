@@ -24,7 +24,6 @@ use rudapl_core::Qp;
 use rudapl_provider::OpenError;
 use rustc_hash::FxHashMap;
 
-use self::complete::RECENT;
 use self::cq_set::CqSet;
 use self::dense_map::DenseMap;
 use self::endpoints::Endpoints;
@@ -37,18 +36,19 @@ use crate::device::errors::failure;
 use crate::device::port::Port;
 use crate::device::settings::Settings;
 use crate::memory::MemoryTables;
-use crate::sys::{Batch, CqChannel};
+use crate::sys::{Batch, CqChannel, SpareWr};
 
 /// The queue pairs, SRQs and completion queues of one DAT device.
 pub struct Queues {
     pub endpoints: Endpoints,
     /// By their queue pairs' numbers, which is all that SRQ completions and asynchronous events have.
     by_number: FxHashMap<u32, Qp>,
-    /// A faster way to the same, by the low bits of the number. An entry may be another queue pair's.
-    recent: Box<[Qp; RECENT]>,
     cqs: CqSet,
     batch: Batch,
+    spare_request: SpareWr,
     srqs: DenseMap<SrqState>,
+    /// An SRQ has been allowed more buffers than the device has room for, so its completions take the general path.
+    counts_srq_buffers: bool,
     routes: Routes,
     pub memory: Arc<MemoryTables>,
     /// The connections that seem to be over, each with the time at which core is told.
@@ -107,10 +107,11 @@ impl Queues {
         Ok(Self {
             endpoints: Endpoints::new(),
             by_number: FxHashMap::default(),
-            recent: Box::new([0; RECENT]),
             cqs,
             batch: Batch::new(),
+            spare_request: SpareWr::new(),
             srqs: DenseMap::new(),
+            counts_srq_buffers: false,
             routes: Routes::new(qkey),
             memory,
             endings: BTreeSet::new(),

@@ -66,6 +66,7 @@ impl Queues {
         if endpoint.draining {
             self.mark_end(host, qp);
         }
+        self.endpoints.update_is_plain(qp);
     }
 
     #[cold]
@@ -132,11 +133,13 @@ impl Queues {
     #[inline(always)]
     pub fn post_now(&mut self, qp: Qp, seq: u64, request: Plain) -> bool {
         let Some(Endpoint { sends, pair, max_inline, .. }) = self.endpoints.plain(qp) else { return false };
-        if sends.posted() != seq || !sends.has_room() {
+        debug_assert_eq!(sends.posted(), seq);
+        if !sends.has_room() {
             return false;
         }
         let (segment, signalled) = (request.source.segment(), sends.must_signal(request.suppressed));
-        let mut work = SendWr::new(WrId::Request(qp, seq as u32).pack(), std::slice::from_ref(&segment));
+        let id = WrId::Request(qp, sends.posted() as u32).pack();
+        let work = self.spare_request.renew(id, std::slice::from_ref(&segment));
         match request.remote {
             Some(remote) => work.write(remote, None),
             None => work.send(None),
@@ -150,8 +153,8 @@ impl Queues {
     #[inline(always)]
     pub fn recv_now(&mut self, qp: Qp, count: usize, segment: &Segment) -> bool {
         let Some(endpoint) = self.endpoints.plain(qp) else { return false };
-        let is_next = count == endpoint.recvs as usize + 1 && endpoint.recvs < endpoint.recv_slots;
-        is_next && endpoint.post_recv(std::slice::from_ref(segment)).is_ok()
+        debug_assert_eq!(endpoint.recvs as usize + 1, count);
+        endpoint.recvs < endpoint.recv_slots && endpoint.post_recv(std::slice::from_ref(segment)).is_ok()
     }
 
     /// Posts the Recvs that the device does not have yet, as far as it can take them.
@@ -177,6 +180,7 @@ impl Queues {
         if let Err(error) = posted {
             self.refused(host, qp, &error);
         }
+        self.endpoints.update_is_plain(qp);
     }
 }
 

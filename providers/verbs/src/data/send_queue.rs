@@ -13,7 +13,7 @@ const LONGEST_RUN: u32 = 64;
 pub struct SendQueue {
     posted: u64,
     completed: u64,
-    slots: u32,
+    slots: u64,
     /// Posted requests that no signalled work follows.
     unsignalled: u32,
     /// Every `run`th request is signalled. 0 means that all are, and that they may finish out of order.
@@ -29,7 +29,15 @@ impl SendQueue {
     /// as on siw, where a Send overtakes a Read.
     pub fn new(slots: u32, selective: bool) -> Self {
         let run = if selective { (slots / 2).clamp(1, LONGEST_RUN) } else { 0 };
-        Self { posted: 0, completed: 0, slots, unsignalled: 0, run, internal: 0, early: VecDeque::new() }
+        Self {
+            posted: 0,
+            completed: 0,
+            slots: slots.into(),
+            unsignalled: 0,
+            run,
+            internal: 0,
+            early: VecDeque::new(),
+        }
     }
 
     /// The number of the next request to post.
@@ -47,7 +55,7 @@ impl SendQueue {
     /// Whether another request fits.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.posted - self.completed < self.slots.into()
+        self.posted - self.completed < self.slots
     }
 
     /// Whether the device has no work.
@@ -96,20 +104,26 @@ impl SendQueue {
 
     /// Request `seq` has succeeded.
     pub fn succeeded(&mut self, seq: u64) {
-        if !self.succeeded_in_turn(seq) {
+        if self.run == 0 && seq != self.completed {
             return self.early.insert(self.early.partition_point(|&other| other < seq), seq);
         }
+        self.completed = seq + 1;
         while self.early.front() == Some(&self.completed) {
             self.early.pop_front();
             self.completed += 1;
         }
     }
 
-    /// Counts that success unless the request has overtaken another, and says whether it did. It is all that
-    /// [`SendQueue::succeeded`] does for a queue that is in order.
+    /// Whether a `wr_id` with these low 32 bits is the oldest outstanding request's.
     #[inline(always)]
-    pub fn succeeded_in_turn(&mut self, seq: u64) -> bool {
-        (self.run > 0 || seq == self.completed).then(|| self.completed = seq + 1).is_some()
+    pub fn is_oldest(&self, low: u32) -> bool {
+        self.completed as u32 == low
+    }
+
+    /// [`SendQueue::succeeded`] for the oldest request of a queue that [is in order](SendQueue::is_in_order).
+    #[inline(always)]
+    pub fn oldest_succeeded(&mut self) {
+        self.completed += 1;
     }
 
     /// Whether no request has succeeded ahead of an earlier one.

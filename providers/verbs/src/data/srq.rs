@@ -10,7 +10,6 @@ use std::sync::Arc;
 use rudapl_core::{Buffer, Host, Refusal, SrqId, Zone};
 
 use crate::data::Queues;
-use crate::data::cq_set::Dedication;
 use crate::data::post::sink;
 use crate::data::wr_id::WrId;
 use crate::device::capabilities::{count, grows_srqs};
@@ -24,11 +23,17 @@ const LEAST_FIXED_DEPTH: u32 = 255;
 pub struct SrqState {
     pub srq: Arc<Srq>,
     pub cq: Arc<Cq>,
-    /// What both have room for.
+    /// What the SRQ has room for, and has reserved in the queue.
     pub depth: u32,
     /// See [`sink`].
     needs_a_segment: bool,
-    /// The buffers that the device has.
+    /// Set from when core first allows more buffers than the device has room for.
+    overflow: Option<Overflow>,
+}
+
+#[derive(Default)]
+struct Overflow {
+    /// How many buffers the device has.
     posted: u32,
     /// The others, with their tokens.
     waiting: VecDeque<(u32, Buffer)>,
@@ -36,24 +41,29 @@ pub struct SrqState {
 
 impl SrqState {
     #[inline(always)]
-    fn post(&mut self, id: SrqId, token: u32, buffer: &Buffer) -> io::Result<()> {
-        self.srq.post(WrId::SrqRecv(id, token).pack(), sink(buffer.segments(), self.needs_a_segment))?;
-        self.posted += 1;
+    fn post(&self, id: SrqId, token: u32, buffer: &Buffer) -> io::Result<()> {
+        self.srq.post(WrId::SrqRecv(id, token).pack(), sink(buffer.segments(), self.needs_a_segment))
+    }
+
+    /// Posts a buffer if the device has room, and otherwise keeps it.
+    #[cold]
+    fn post_or_keep(&mut self, id: SrqId, token: u32, buffer: &Buffer) -> io::Result<()> {
+        if let Some(overflow) = self.overflow.as_mut().filter(|overflow| overflow.posted >= self.depth) {
+            overflow.waiting.push_back((token, buffer.clone()));
+            return Ok(());
+        }
+        self.post(id, token, buffer)?;
+        self.overflow.iter_mut().for_each(|overflow| overflow.posted += 1);
         Ok(())
     }
 
-    /// Counts a buffer that has completed, and returns true, unless another waits to be posted in its place.
-    #[inline(always)]
-    pub fn completes_alone(&mut self) -> bool {
-        self.waiting.is_empty().then(|| self.posted -= 1).is_some()
-    }
-
+    /// Posts the waiting buffers that the device has room for.
     #[cold]
     fn top_up(&mut self, id: SrqId) -> io::Result<()> {
-        while self.posted < self.depth
-            && let Some((token, buffer)) = self.waiting.pop_front()
+        while let Some(overflow) = self.overflow.as_mut().filter(|overflow| overflow.posted < self.depth)
+            && let Some((token, buffer)) = overflow.waiting.pop_front()
         {
-            self.post(id, token, &buffer)?;
+            self.post_or_keep(id, token, &buffer)?;
         }
         Ok(())
     }
@@ -64,24 +74,13 @@ impl Queues {
         let cannot = |error| refuse(&format!("make an SRQ for {depth} buffers"), error);
         let least = if grows_srqs(&self.port) { 0 } else { LEAST_FIXED_DEPTH };
         let room = self.srq_room(depth.max(least));
-        let (srq, depth) =
+        let (srq, room) =
             Srq::new(&self.memory.pd(zone), self.async_events.owner(), id, room, segments).map_err(cannot)?;
-        let depth = depth.min(self.cqs.largest());
-        let cq = self
-            .cqs
-            .dedicate(depth, Dedication { srq: Some(id), ..Dedication::default() })
-            .map_err(cannot)?;
-        self.srqs.insert(
-            id,
-            SrqState {
-                srq: Arc::new(srq),
-                cq,
-                depth,
-                needs_a_segment: self.port.driver.needs_a_segment(),
-                posted: 0,
-                waiting: VecDeque::new(),
-            },
-        );
+        let (room, needs_a_segment) = (room.min(self.cqs.largest()), self.port.driver.needs_a_segment());
+        let cq = self.cqs.reserve(room).map_err(cannot)?;
+        self.srqs
+            .insert(id, SrqState { srq: Arc::new(srq), cq, depth: room, needs_a_segment, overflow: None });
+        self.srq_needs_polling(id, depth, 0);
         Ok(())
     }
 
@@ -96,10 +95,14 @@ impl Queues {
         let depth = self.srq_room(depth);
         let Some(queue) = self.srqs.get_mut(id).filter(|queue| queue.depth < depth) else { return Ok(()) };
         if grows_srqs(&self.port) {
-            let grown = self.cqs.resize_for(id, depth).and_then(|()| queue.srq.resize(depth));
-            grown.map_err(|error| refuse(&format!("grow an SRQ to {depth} buffers"), error))?;
-            queue.depth = depth;
-        } else if self.port.is_iwarp {
+            let cannot = |error| refuse(&format!("grow an SRQ to {depth} buffers"), error);
+            let added = self.cqs.reserve_more(&queue.cq, depth - queue.depth).map_err(cannot)?;
+            let grown = queue.depth + added;
+            let resized = self.cqs.resize_dedicated(id, grown).and_then(|()| queue.srq.resize(grown));
+            resized.map_err(cannot).inspect_err(|_| self.cqs.release(&queue.cq, added))?;
+            queue.depth = grown;
+        }
+        if self.port.is_iwarp && queue.depth < depth {
             let name = &self.port.device_name;
             rudapl_provider::log_cause(format_args!(
                 "{name} cannot grow an SRQ, and this one has room for {}",
@@ -110,30 +113,33 @@ impl Queues {
         Ok(())
     }
 
-    /// Buffers that the device has no room for are posted only as others complete.
-    pub fn srq_needs_polling(&self, id: SrqId, depth: u32) -> bool {
-        self.srqs.get(id).is_none_or(|queue| queue.depth < depth)
+    /// Starts to count the buffers that the device has, which is `available` now, if there may be too many for it. Those
+    /// that it has no room for are posted only as others complete.
+    pub fn srq_needs_polling(&mut self, id: SrqId, depth: u32, available: u32) -> bool {
+        let Some(queue) = self.srqs.get_mut(id).filter(|queue| queue.depth < depth) else { return false };
+        queue.overflow.get_or_insert_with(|| Overflow { posted: available, ..Overflow::default() });
+        self.counts_srq_buffers = true;
+        true
     }
 
     /// Gives a buffer to the device, or keeps it until the device has room.
     #[inline(always)]
     pub fn srq_post(&mut self, id: SrqId, token: u32, buffer: &Buffer) -> Result<(), Refusal> {
         let queue = self.srqs.get_mut(id).ok_or(Refusal::Resources)?;
-        if queue.posted >= queue.depth {
-            queue.waiting.push_back((token, buffer.clone()));
-            return Ok(());
-        }
-        queue.post(id, token, buffer).map_err(|error| refuse("post to an SRQ", error))
+        let posted = if queue.overflow.is_none() {
+            queue.post(id, token, buffer)
+        } else {
+            queue.post_or_keep(id, token, buffer)
+        };
+        posted.map_err(|error| refuse("post to an SRQ", error))
     }
 
     /// One of the SRQ's buffers has completed.
-    #[inline(always)]
     pub fn srq_buffer_completed(&mut self, host: &mut Host, id: SrqId) {
         let Some(queue) = self.srqs.get_mut(id) else { return };
-        queue.posted -= 1;
-        if !queue.waiting.is_empty()
-            && let Err(error) = queue.top_up(id)
-        {
+        let Some(overflow) = &mut queue.overflow else { return };
+        overflow.posted -= 1;
+        if let Err(error) = queue.top_up(id) {
             log::error!("SRQ {id}: the device has refused a buffer: {error}");
             host.srq_failed(id);
         }
@@ -141,7 +147,7 @@ impl Queues {
 
     pub fn srq_free(&mut self, id: SrqId) {
         if let Some(queue) = self.srqs.remove(id) {
-            self.cqs.release(&queue.cq, 0);
+            self.cqs.release(&queue.cq, queue.depth);
         }
         self.async_events.forget(&[AsyncEvent::SrqFailed(id)]);
     }

@@ -1,6 +1,8 @@
 //! Completions that have been polled and not yet looked at.
 
+use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 
 use super::{Cq, WorkCompletion};
 
@@ -9,36 +11,49 @@ pub const BATCH: usize = 16;
 
 /// One poll's completions. Polling several at once shares the cost of the driver's call and of its lock.
 pub struct Batch {
-    /// Those from `next` up to `count` are left.
-    next: usize,
-    count: usize,
-    entries: [MaybeUninit<WorkCompletion>; BATCH],
+    /// How many are left. After a poll that has failed, it is negative.
+    left: c_int,
+    /// The oldest of them, in `entries`.
+    next: NonNull<WorkCompletion>,
+    entries: Box<[MaybeUninit<WorkCompletion>; BATCH]>,
 }
+
+// SAFETY: `next` points only into `entries`.
+unsafe impl Send for Batch {}
 
 impl Batch {
     /// An empty one.
     pub fn new() -> Self {
-        Self { next: 0, count: 0, entries: [const { MaybeUninit::uninit() }; BATCH] }
+        Self {
+            left: 0,
+            next: NonNull::dangling(),
+            entries: Box::new([const { MaybeUninit::uninit() }; BATCH]),
+        }
     }
 
     /// Polls a queue, and says how many it has taken. Any that were left here are lost.
     #[inline(always)]
-    pub fn refill(&mut self, cq: &Cq) -> usize {
-        debug_assert!(self.front().is_none());
-        (self.next, self.count) = (0, cq.poll(&mut self.entries).len());
-        self.count
+    pub fn refill(&mut self, cq: &Cq) -> c_int {
+        debug_assert!(self.is_empty());
+        (self.left, self.next) = (cq.poll(&mut *self.entries), NonNull::from(&*self.entries).cast());
+        self.left
     }
 
-    /// The oldest that is left.
     #[inline(always)]
-    pub fn front(&self) -> Option<&WorkCompletion> {
-        // SAFETY: the last poll has filled the first `count` entries.
-        (self.next < self.count).then(|| unsafe { self.entries.get_unchecked(self.next).assume_init_ref() })
+    pub fn is_empty(&self) -> bool {
+        self.left <= 0
     }
 
-    /// Drops the oldest.
+    /// Offers the oldest that is left to `take`, and drops it unless that returns `None`.
     #[inline(always)]
-    pub fn advance(&mut self) {
-        self.next += 1;
+    pub fn take<R>(&mut self, take: impl FnOnce(&WorkCompletion) -> Option<R>) -> Option<R> {
+        if self.is_empty() {
+            return None;
+        }
+        // SAFETY: the last poll has filled `left` entries from `next` on.
+        let taken = take(unsafe { self.next.as_ref() })?;
+        // SAFETY: so this comes at most to the end of `entries`.
+        (self.left, self.next) = (self.left - 1, unsafe { self.next.add(1) });
+        Some(taken)
     }
 }

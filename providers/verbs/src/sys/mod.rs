@@ -27,7 +27,7 @@ pub use self::memory::{Ah, Mr, Mw, Pd};
 pub use self::optional::CreateQp;
 pub use self::poller::Poller;
 pub use self::queue::{Cq, QpInit, QueuePair, Srq};
-pub use self::work::{SendWr, WorkCompletion};
+pub use self::work::{SendWr, SpareWr, WorkCompletion};
 
 /// A C struct for which all zeroes are a value, and the usual starting point.
 ///

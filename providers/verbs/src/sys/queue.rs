@@ -12,10 +12,10 @@ use std::sync::Arc;
 
 use rdma_sys::{
     ibv_bind_mw, ibv_cq, ibv_create_qp, ibv_create_srq, ibv_destroy_cq, ibv_destroy_qp, ibv_destroy_srq,
-    ibv_modify_qp, ibv_modify_srq, ibv_mw_bind, ibv_mw_bind_info, ibv_poll_cq, ibv_post_recv,
-    ibv_post_srq_recv, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask, ibv_qp_cap, ibv_qp_init_attr, ibv_qp_state,
-    ibv_qp_type, ibv_query_qp, ibv_recv_wr, ibv_req_notify_cq, ibv_resize_cq, ibv_send_flags, ibv_send_wr,
-    ibv_srq, ibv_srq_attr, ibv_srq_attr_mask, ibv_srq_init_attr,
+    ibv_modify_qp, ibv_modify_srq, ibv_mw_bind, ibv_mw_bind_info, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask,
+    ibv_qp_cap, ibv_qp_init_attr, ibv_qp_state, ibv_qp_type, ibv_query_qp, ibv_recv_wr, ibv_req_notify_cq,
+    ibv_resize_cq, ibv_send_flags, ibv_send_wr, ibv_srq, ibv_srq_attr, ibv_srq_attr_mask, ibv_srq_init_attr,
+    ibv_wc,
 };
 use rudapl_core::Segment;
 use rudapl_provider::disable_cancellation;
@@ -25,26 +25,31 @@ use super::{CqChannel, CreateQp, Mr, Mw, Pd, SendWr, WorkCompletion, Zeroed, che
 /// A completion queue that notifies a channel.
 pub struct Cq {
     raw: NonNull<ibv_cq>,
+    poll: Poll,
     _channel: Arc<CqChannel>,
 }
 
 /// A shared receive queue.
 pub struct Srq {
     raw: NonNull<ibv_srq>,
+    post: Post<ibv_srq, ibv_recv_wr>,
     _pd: Arc<Pd>,
 }
 
 /// A queue pair.
 pub struct QueuePair {
     raw: NonNull<ibv_qp>,
-    post_send: PostSend,
+    post_send: Post<ibv_qp, ibv_send_wr>,
+    post_recv: Post<ibv_qp, ibv_recv_wr>,
     /// See [`QpInit::posts_by_write`].
     posts_by_write: bool,
     pd: Arc<Pd>,
     _queues: (Arc<Cq>, Arc<Cq>, Option<Arc<Srq>>),
 }
 
-type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
+// The driver's functions of the data path. Each queue keeps its own, which verbs.h would fetch from the context every time.
+type Poll = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
+type Post<Queue, Work> = unsafe extern "C" fn(*mut Queue, *mut Work, *mut *mut Work) -> c_int;
 
 /// What a queue pair is made from.
 pub struct QpInit<'a> {
@@ -77,7 +82,10 @@ unsafe impl Send for QueuePair {}
 impl Cq {
     /// Makes a queue for at least `size` completions.
     pub fn new(channel: &Arc<CqChannel>, size: u32) -> io::Result<Self> {
-        Ok(Self { raw: channel.create_cq(size)?, _channel: channel.clone() })
+        let raw = channel.create_cq(size)?;
+        // SAFETY: a queue keeps its context.
+        let poll = unsafe { (*raw.as_ref().context).ops.poll_cq }.expect("every driver can poll");
+        Ok(Self { raw, poll, _channel: channel.clone() })
     }
 
     /// What [`CqChannel::next_notified_cq`] calls it.
@@ -97,14 +105,12 @@ impl Cq {
         check(unsafe { ibv_req_notify_cq(self.raw.as_ptr(), solicited_only.into()) })
     }
 
-    /// Removes the oldest completions. A queue that cannot be read also raises an asynchronous event.
+    /// Moves the oldest completions to the start of `room`, and says how many. A queue that cannot be read gives a
+    /// negative number, and also raises an asynchronous event.
     #[inline(always)]
-    pub fn poll<'a>(&self, room: &'a mut [MaybeUninit<WorkCompletion>]) -> &'a [WorkCompletion] {
-        // SAFETY: the call fills as many entries as it returns, and a `WorkCompletion` is an `ibv_wc`.
-        unsafe {
-            let count = ibv_poll_cq(self.raw.as_ptr(), room.len() as c_int, room.as_mut_ptr().cast());
-            std::slice::from_raw_parts(room.as_ptr().cast(), count.max(0) as usize)
-        }
+    pub fn poll(&self, room: &mut [MaybeUninit<WorkCompletion>]) -> c_int {
+        // SAFETY: the queue exists, and a `WorkCompletion` is an `ibv_wc`.
+        unsafe { (self.poll)(self.raw.as_ptr(), room.len() as c_int, room.as_mut_ptr().cast()) }
     }
 }
 
@@ -129,7 +135,10 @@ impl Srq {
             (((owner as usize) << 32 | tag as usize) as *mut _, depth, segments);
         // SAFETY: the domain is allocated.
         let raw = create(|| unsafe { ibv_create_srq(pd.raw(), &mut init) })?;
-        Ok((Self { raw, _pd: pd.clone() }, init.attr.max_wr.max(depth)))
+        // SAFETY: a queue keeps its context.
+        let post = unsafe { (*raw.as_ref().context).ops.post_srq_recv }
+            .expect("a driver with SRQs can post to them");
+        Ok((Self { raw, post, _pd: pd.clone() }, init.attr.max_wr.max(depth)))
     }
 
     /// Makes room for at least `depth` buffers.
@@ -146,7 +155,7 @@ impl Srq {
     pub fn post(&self, id: u64, segments: &[Segment]) -> io::Result<()> {
         // SAFETY: the call only reads the segments, which are laid out like `ibv_sge`.
         check(unsafe {
-            ibv_post_srq_recv(
+            (self.post)(
                 self.raw.as_ptr(),
                 &mut recv_request(id, segments),
                 MaybeUninit::uninit().as_mut_ptr(),
@@ -184,10 +193,12 @@ impl QueuePair {
         wanted.capacity = init.cap;
         let queues = (wanted.send_cq.clone(), wanted.recv_cq.clone(), wanted.srq.cloned());
         // SAFETY: a queue pair keeps its context.
-        let post_send = unsafe { (*raw.as_ref().context).ops.post_send }.expect("every driver can post");
+        let ops = unsafe { &(*raw.as_ref().context).ops };
+        let (post_send, post_recv) = ops.post_send.zip(ops.post_recv).expect("every driver can post");
         Ok(Self {
             raw,
             post_send,
+            post_recv,
             posts_by_write: wanted.posts_by_write,
             pd: wanted.pd.clone(),
             _queues: queues,
@@ -231,7 +242,7 @@ impl QueuePair {
     pub fn post_recv(&self, id: u64, segments: &[Segment]) -> io::Result<()> {
         // SAFETY: the call only reads the segments, which are laid out like `ibv_sge`.
         check(unsafe {
-            ibv_post_recv(
+            (self.post_recv)(
                 self.raw.as_ptr(),
                 &mut recv_request(id, segments),
                 MaybeUninit::uninit().as_mut_ptr(),

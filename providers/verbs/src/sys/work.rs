@@ -13,6 +13,7 @@ use rudapl_core::{Arrival, Remote, Segment};
 use super::{Ah, Mr, Mw, Zeroed, text};
 
 /// An entry for a send queue. It starts as an unsignalled RDMA Write to nowhere.
+#[repr(transparent)]
 pub struct SendWr<'a> {
     raw: ibv_send_wr,
     borrows: PhantomData<&'a ()>,
@@ -125,6 +126,29 @@ impl<'a> SendWr<'a> {
         self.raw.opcode = opcode::IBV_WR_LOCAL_INV;
         self.raw.imm_data_invalidated_rkey_union.invalidated_rkey = key;
         self
+    }
+}
+
+/// Room for a [`SendWr`] that is used over and over, which saves clearing its 128 bytes for each post.
+pub struct SpareWr(ibv_send_wr);
+
+// SAFETY: its pointers are followed only through the `SendWr` of `renew`, which has just set them.
+unsafe impl Send for SpareWr {}
+
+impl SpareWr {
+    pub fn new() -> Self {
+        Self(ibv_send_wr::zeroed())
+    }
+
+    /// Like [`SendWr::new`], but the peer's address and key are those of the last Write until they are set.
+    #[inline(always)]
+    pub fn renew<'a>(&'a mut self, id: u64, segments: &'a [Segment]) -> &'a mut SendWr<'a> {
+        let raw = &mut self.0;
+        (raw.wr_id, raw.sg_list, raw.num_sge) =
+            (id, segments.as_ptr().cast_mut().cast(), segments.len() as c_int);
+        (raw.opcode, raw.send_flags) = (opcode::IBV_WR_RDMA_WRITE, 0);
+        // SAFETY: a `SendWr` is an `ibv_send_wr`. All that an RDMA Write points to is its segments, which it borrows.
+        unsafe { &mut *std::ptr::from_mut(raw).cast() }
     }
 }
 

@@ -26,7 +26,7 @@ use self::slots::RecvSlots;
 use super::{ExtAction, ExtQueue};
 use crate::adapter::{Capabilities, Ending, Fault, Qp, Zone};
 use crate::collections::{Ticket, WaitList};
-use crate::device::{Action, Device, Host, Transport};
+use crate::device::{Action, Device, Host, Transport, hand_over};
 use crate::ep::{Ep, EpConfig, EpState, queue_full};
 use crate::error::{Error, Result, count_in, ensure, refused};
 use crate::event::{EvdRef, Notification};
@@ -312,10 +312,7 @@ impl<T: Transport> Device<T> {
             if !is_shared {
                 host.eps[index].assign(recv);
                 transport.recv_posted(host, index);
-            } else if host.srqs[index]
-                .add(recv, |token, buffer| transport.srq_post(index, token, buffer))
-                .is_err()
-            {
+            } else if host.srqs[index].add(|slot| *slot = recv, hand_over(transport, index)).is_err() {
                 return host.srq_failed(index);
             }
         }

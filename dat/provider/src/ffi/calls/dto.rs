@@ -1,9 +1,6 @@
 //! Posting transfers.
 
-use rudapl_abi::{
-    DAT_BOOLEAN, DAT_COMPLETION_DEFAULT_FLAG, DAT_COUNT, DAT_FALSE, DAT_LMR_TRIPLET, DAT_RMR_CONTEXT,
-    DAT_RMR_TRIPLET,
-};
+use rudapl_abi::{DAT_BOOLEAN, DAT_COUNT, DAT_FALSE, DAT_LMR_TRIPLET, DAT_RMR_CONTEXT, DAT_RMR_TRIPLET};
 use rudapl_core::{Device, Dto, Handle, Kind, Result};
 
 use crate::Adapter;
@@ -12,14 +9,6 @@ use crate::ffi::raw::Raw;
 
 pub type Segments = In<DAT_LMR_TRIPLET>;
 
-/// The one segment of a post that has no more.
-#[inline(always)]
-pub fn single(length: DAT_COUNT, segments: &Segments) -> Option<&DAT_LMR_TRIPLET> {
-    (length == 1).then(|| segments.optional())?
-}
-
-/// A post that takes no short cut.
-#[inline(never)]
 fn post<T: Adapter>(
     ep: Raw,
     length: DAT_COUNT,
@@ -42,7 +31,6 @@ pub fn remote_triplet(
     if dto.segments.is_empty() { Ok(DAT_RMR_TRIPLET::default()) } else { triplet.required(argument).copied() }
 }
 
-#[inline(always)]
 pub fn dat_ep_post_send<T: Adapter>(
     ep: Raw,
     length: DAT_COUNT,
@@ -50,14 +38,6 @@ pub fn dat_ep_post_send<T: Adapter>(
     cookie: u64,
     flags: u32,
 ) -> Result<()> {
-    if let Some(segment) = single(length, &segments)
-        && let Some(()) = ep.short_cut::<T, false, _>(
-            #[inline(always)]
-            |device, ep| device.try_post(ep, segment, cookie, flags, None),
-        )
-    {
-        return Ok(());
-    }
     post::<T>(ep, length, segments, cookie, flags, |device, ep, dto| device.post_send(ep, dto, None))
 }
 
@@ -74,7 +54,6 @@ pub fn dat_ep_post_send_with_invalidate<T: Adapter>(
     post::<T>(ep, length, segments, cookie, flags, |device, ep, dto| device.post_send(ep, dto, key))
 }
 
-#[inline(always)]
 pub fn dat_ep_post_recv<T: Adapter>(
     ep: Raw,
     length: DAT_COUNT,
@@ -82,18 +61,9 @@ pub fn dat_ep_post_recv<T: Adapter>(
     cookie: u64,
     flags: u32,
 ) -> Result<()> {
-    if let (Some(segment), DAT_COMPLETION_DEFAULT_FLAG) = (single(length, &segments), flags)
-        && let Some(()) = ep.short_cut::<T, false, _>(
-            #[inline(always)]
-            |device, ep| device.try_post_recv(ep, segment, cookie),
-        )
-    {
-        return Ok(());
-    }
     post::<T>(ep, length, segments, cookie, flags, Device::post_recv)
 }
 
-#[inline(always)]
 pub fn dat_ep_post_rdma_write<T: Adapter>(
     ep: Raw,
     length: DAT_COUNT,
@@ -102,14 +72,6 @@ pub fn dat_ep_post_rdma_write<T: Adapter>(
     target: In<DAT_RMR_TRIPLET>,
     flags: u32,
 ) -> Result<()> {
-    if let (Some(segment), to @ Some(_)) = (single(length, &segments), target.optional())
-        && let Some(()) = ep.short_cut::<T, false, _>(
-            #[inline(always)]
-            |device, ep| device.try_post(ep, segment, cookie, flags, to),
-        )
-    {
-        return Ok(());
-    }
     post::<T>(ep, length, segments, cookie, flags, move |device, ep, dto| {
         device.post_write(ep, dto, &remote_triplet(&target, &dto, (5, "remote"))?, None)
     })

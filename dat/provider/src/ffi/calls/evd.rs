@@ -71,42 +71,25 @@ pub fn dat_evd_post_se<T: Adapter>(evd: Raw, event: In<DAT_EVENT>) -> Result<()>
 }
 
 #[inline(always)]
-pub fn dat_evd_dequeue<T: Adapter>(evd: Raw, out: Out<DAT_EVENT>) -> Result<()> {
-    if let Some(place) = out.optional()
-        && let Some(result) = evd.short_cut::<T, true, _>(
-            #[inline(always)]
-            |device, handle| Some(dequeue(device, handle, evd, &place)),
-        )
-    {
-        if matches!(result, Err(Error::QueueEmpty)) {
-            evd.polled_in_vain::<T>();
-        }
-        return result;
-    }
-    dequeue_slowly::<T>(evd, out)
-}
-
-#[inline(always)]
-fn dequeue<T: Adapter>(
+pub fn dequeue<T: Adapter>(
     device: &mut Device<T>,
     handle: Handle,
     evd: Raw,
-    place: &Output<DAT_EVENT>,
+    place: Output<DAT_EVENT>,
 ) -> Result<()> {
     device.dequeue_with(
         handle,
         #[inline(always)]
-        |completion| write_completion(place, evd.0, completion),
-        |event| write_event(place, evd.0, event),
+        move |completion| write_completion(&place, evd.0, completion),
+        move |event| write_event(&place, evd.0, event),
     )
 }
 
-/// Waits for the lock. A device that has failed still gives out its events.
-#[inline(never)]
-fn dequeue_slowly<T: Adapter>(evd: Raw, out: Out<DAT_EVENT>) -> Result<()> {
+/// A device that has failed still gives out its events.
+pub fn dat_evd_dequeue<T: Adapter>(evd: Raw, out: Out<DAT_EVENT>) -> Result<()> {
     let ((locked, handle), place) = (evd.find::<T>(Kind::Evd)?, out.required((2, "event"))?);
     locked
-        .with(|state| dequeue(&mut state.device, handle, evd, &place))
+        .with(|state| dequeue(&mut state.device, handle, evd, place))
         .or_else(|| {
             locked.with_failed(|device| {
                 device.take_event(handle).map(|event| write_event(&place, evd.0, event))

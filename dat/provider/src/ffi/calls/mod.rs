@@ -14,6 +14,7 @@ mod event;
 mod ext;
 mod ia;
 mod memory;
+pub mod short_cuts;
 mod sp;
 mod srq;
 

@@ -9,7 +9,7 @@ use rudapl_core::{Device, Handle, Kind, Result};
 use super::{answer, count, create};
 use crate::Adapter;
 use crate::ffi::args::{In, Out};
-use crate::ffi::calls::dto::{Segments, single};
+use crate::ffi::calls::dto::Segments;
 use crate::ffi::raw::Raw;
 use crate::runtime::handles::to_c;
 
@@ -28,30 +28,13 @@ pub fn dat_srq_free<T: Adapter>(srq: Raw) -> Result<()> {
     srq.device::<T, _>(Kind::Srq, Device::srq_free)
 }
 
-#[inline(always)]
 pub fn dat_srq_post_recv<T: Adapter>(
     srq: Raw,
     length: DAT_COUNT,
     segments: Segments,
     cookie: u64,
 ) -> Result<()> {
-    #[inline(never)]
-    fn post<T: Adapter>(srq: Raw, length: DAT_COUNT, segments: Segments, cookie: u64) -> Result<()> {
-        srq.device::<T, _>(Kind::Srq, |device, srq| {
-            device.srq_post(srq, segments.segments(length, 2)?, cookie)
-        })
-    }
-    single(length, &segments)
-        .and_then(
-            #[inline(always)]
-            |segment| {
-                srq.short_cut::<T, false, _>(
-                    #[inline(always)]
-                    |device, srq| device.try_srq_post(srq, segment, cookie),
-                )
-            },
-        )
-        .unwrap_or_else(|| post::<T>(srq, length, segments, cookie))
+    srq.device::<T, _>(Kind::Srq, |device, srq| device.srq_post(srq, segments.segments(length, 2)?, cookie))
 }
 
 pub fn dat_srq_query<T: Adapter>(srq: Raw, mask: u32, out: Out<DAT_SRQ_PARAM>) -> Result<()> {

@@ -25,8 +25,8 @@ pub fn device_op<T: Adapter>(handle: Raw, op: DAT_EXTENDED_OP, rest: &mut VaList
     }
     let worked =
         handle.device_of::<T, _>(Handle::NULL, Kind::Device, |state, _| Ok(state.make_progress()))?;
-    if !worked {
-        handle.polled_in_vain::<T>();
+    if let Some((locked, _)) = handle.unchecked::<T>().filter(|_| !worked) {
+        locked.polled_in_vain();
     }
     rest.output().set(boolean(worked));
     Ok(())

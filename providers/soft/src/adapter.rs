@@ -17,7 +17,7 @@ use crate::dial::{Dials, aliases};
 use crate::iwarp::Iwarp;
 use crate::keys::{ENTRIES, Owner};
 use crate::link::{
-    Chore, Common, Conn, Cx, Link, MAX_PRIVATE_DATA, MAX_SEGMENTS, Setup, refusal, request_id,
+    Common, Conn, Cx, Link, LinkAction, MAX_PRIVATE_DATA, MAX_SEGMENTS, Setup, refusal, request_id,
 };
 use crate::reactor::{Part, Reactor};
 use crate::registrar::Keys;
@@ -195,7 +195,7 @@ impl Soft {
             keys,
             reactor,
             lookups: Lookups::default(),
-            chores: Vec::new(),
+            actions: Vec::new(),
             stalls: FxHashMap::default(),
         };
         Ok(Self {
@@ -222,23 +222,23 @@ impl Soft {
 
     #[inline(always)]
     fn settle(&mut self, host: &mut Host) {
-        if !self.common.chores.is_empty() {
-            self.do_chores(host);
+        if !self.common.actions.is_empty() {
+            self.run_actions(host);
         }
     }
 
     #[cold]
-    fn do_chores(&mut self, host: &mut Host) {
-        while let Some(chore) = self.common.chores.pop() {
-            match chore {
-                Chore::Revoke(key) => {
+    fn run_actions(&mut self, host: &mut Host) {
+        while let Some(action) = self.common.actions.pop() {
+            match action {
+                LinkAction::Revoke(key) => {
                     on_links!(self, host, |link, cx| link.revoked(cx, key));
                     host.key_revoked(key);
                 }
-                Chore::Redial(qp) => self.redial(host, qp),
-                Chore::RedialWithoutShm(qp) => self.redial_without_shm(host, qp),
-                Chore::Answered(qp) => self.dials.forget(qp),
-                Chore::EndLookup(qp) => {
+                LinkAction::Redial(qp) => self.redial(host, qp),
+                LinkAction::RedialWithoutShm(qp) => self.redial_without_shm(host, qp),
+                LinkAction::Answered(qp) => self.dials.forget(qp),
+                LinkAction::EndLookup(qp) => {
                     self.dials.forget(qp);
                     self.close_link(host, qp, Close::Abort);
                 }

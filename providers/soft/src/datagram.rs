@@ -18,7 +18,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::link::Common;
 use crate::reactor::Part;
-use crate::span::{Span, gather, scatter};
+use crate::span::Span;
+use crate::span::intact::{Intact, gather, scatter};
 
 /// The largest datagram.
 pub const MAX_SIZE: u32 = 4096;
@@ -212,8 +213,11 @@ impl Datagrams {
         let Some((_, next)) = self.endpoints.get_mut(&qp) else { return };
         while let Some(request) = host.request(qp, *next) {
             let Op::SendTo(to) = request.op else { return host.failed(qp, *next, Fault::LocalEp) };
-            let payload = &mut self.scratch[..request.buffer.length() as usize];
-            gather(Span::writing(payload), &request.buffer, 0);
+            let Some(buffer) = Intact::new(host, &request.buffer) else {
+                return host.failed(qp, *next, Fault::LocalProtection);
+            };
+            let payload = &mut self.scratch[..buffer.length() as usize];
+            gather(Span::writing(payload), buffer, 0);
             let send = |route: &Route| {
                 let label = Label { secret: route.secret, qpn: to.qpn.into() };
                 let parts = [IoSlice::new(label.as_bytes()), IoSlice::new(payload)];
@@ -239,12 +243,12 @@ impl Datagrams {
             let (buffer, length) = (host.recv_buffer(qp), ROUTING_HEADER + payload.len() as u32);
             if length > buffer.length() {
                 host.recv_failed(qp, Fault::LocalLength);
-            } else if !host.is_intact(buffer) {
-                host.recv_failed(qp, Fault::LocalProtection);
-            } else {
+            } else if let Some(buffer) = Intact::new(host, buffer) {
                 scatter(buffer, 0, Span::reading(&[0; ROUTING_HEADER as usize]), false);
                 scatter(buffer, ROUTING_HEADER, Span::reading(payload), true);
                 host.received(qp, length, Arrival::Datagram, true);
+            } else {
+                host.recv_failed(qp, Fault::LocalProtection);
             }
         }
         true

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rudapl_core::{
-    BRIEF_RECV_TIMEOUT, Bind, Claim, Close, Ending, Fault, Host, Incoming, ListenerId, Qp, Refusal, RequestId,
+    Access, BRIEF_RECV_TIMEOUT, Bind, Claim, Close, Ending, Fault, Host, Incoming, ListenerId, Qp, Refusal,
+    Remote, RequestId,
 };
 use rustc_hash::FxHashMap;
 
@@ -15,6 +16,7 @@ use crate::datagram::{self, Lookups};
 use crate::keys::{Denial, Owner};
 use crate::reactor::{Part, Reactor};
 use crate::registrar::Keys;
+use crate::span::Span;
 
 /// A link's name for a connection, or for a request that waits for an answer.
 pub type Conn = u32;
@@ -97,13 +99,13 @@ pub struct Common {
     pub reactor: Reactor,
     pub lookups: Lookups,
     /// What the adapter does when the link has returned.
-    pub chores: Vec<Chore>,
+    pub actions: Vec<LinkAction>,
     /// When each message that waits for a Recv gives up, if they ever do.
     pub stalls: FxHashMap<Qp, Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Chore {
+pub enum LinkAction {
     Revoke(u32),
     Redial(Qp),
     RedialWithoutShm(Qp),
@@ -118,6 +120,21 @@ pub struct Cx<'a> {
 }
 
 impl Cx<'_> {
+    /// The memory that a peer of `owner` names.
+    #[inline]
+    pub fn reach(
+        &self,
+        owner: Owner,
+        remote: Remote,
+        length: u32,
+        access: Access,
+    ) -> Result<Span<'_>, Denial> {
+        let address = self.common.keys.check(owner, remote, length, access)?;
+        // SAFETY: the consumer has registered the range for this. `dat_lmr_free` waits for the device's lock, which is
+        // held while the `Host` is borrowed.
+        Ok(unsafe { Span::new(std::ptr::with_exposed_provenance_mut(address as usize), length as usize) })
+    }
+
     /// Reports a request, which is answered by `accept` or `reject`.
     pub fn requested(
         &mut self,
@@ -147,7 +164,7 @@ impl Cx<'_> {
 
     /// Nobody listens. The adapter closes the connection, and may dial again.
     pub fn no_listener(&mut self, qp: Qp) {
-        self.common.chores.push(Chore::Redial(qp));
+        self.common.actions.push(LinkAction::Redial(qp));
     }
 
     /// The handshake has finished. Returns whether the connection is to carry data.
@@ -156,7 +173,7 @@ impl Cx<'_> {
             self.ended(qp, Ending::Refused);
             return false;
         }
-        self.common.chores.push(Chore::Answered(qp));
+        self.common.actions.push(LinkAction::Answered(qp));
         self.host.established(qp, data);
         true
     }
@@ -173,7 +190,7 @@ impl Cx<'_> {
 
     fn end_lookup(&mut self, qp: Qp, answer: Result<&[u8], Ending>) {
         self.common.lookups.finish(self.host, qp, answer);
-        self.common.chores.push(Chore::EndLookup(qp));
+        self.common.actions.push(LinkAction::EndLookup(qp));
     }
 
     /// [`Host::claim`], with the bound on waiting.
@@ -224,7 +241,7 @@ impl Cx<'_> {
 
     /// Takes a key that has left the table out of use. Fails if a local peer may still be copying with it.
     fn revoke(&mut self, key: u32) -> Result<(), Denial> {
-        self.common.chores.push(Chore::Revoke(key));
+        self.common.actions.push(LinkAction::Revoke(key));
         if self.common.keys.copiers.stop(key) { Ok(()) } else { Err(Denial::Key) }
     }
 }

@@ -18,7 +18,6 @@ use crate::key_map::KeyMap;
 use crate::keys::{Denial, ENTRIES, Grant, KeyTable, Owner};
 use crate::protection::{Protection, WRITABLE};
 use crate::shm::copiers::Copiers;
-use crate::span::Span;
 
 /// An adapter's keys.
 pub struct Keys {
@@ -152,21 +151,12 @@ impl Keys {
         Ok((pages.start(), 0, Box::new(pages)))
     }
 
-    /// The memory that a peer of `owner` names. Use it at once: it may be freed when the device's lock is released.
+    /// The address of the memory that a peer of `owner` names.
     #[inline]
-    pub fn check(
-        &self,
-        owner: Owner,
-        remote: Remote,
-        length: u32,
-        access: Access,
-    ) -> Result<Span<'_>, Denial> {
-        let address = self
-            .table
+    pub fn check(&self, owner: Owner, remote: Remote, length: u32, access: Access) -> Result<u64, Denial> {
+        self.table
             .check(owner, remote, length, access)
-            .or_else(|denial| self.check_withheld(denial, remote, length, access))?;
-        // SAFETY: the consumer has registered the range for this, and `dat_lmr_free` takes the device's lock.
-        Ok(unsafe { Span::new(std::ptr::with_exposed_provenance_mut(address as usize), length as usize) })
+            .or_else(|denial| self.check_withheld(denial, remote, length, access))
     }
 
     /// Allows what the table has denied, if that was only withheld and these pages allow it.
@@ -340,7 +330,7 @@ mod tests {
         let key = registration.remote_key;
         let check = |owner, key, offset: i64, length, access| {
             let remote = Remote { address: range.address.wrapping_add_signed(offset), key };
-            keys.check(owner, remote, length, access).map(|span| span.address() - range.address)
+            keys.check(owner, remote, length, access).map(|address| address - range.address)
         };
         assert_eq!(check(OWNER, key, 90, 10, Access::REMOTE_READ), Ok(90));
         assert_eq!(check(OWNER, key, 90, 11, Access::REMOTE_READ), Err(Denial::Bounds));

@@ -97,9 +97,9 @@ impl Adapter {
     fn take(mut self, records: u64, cools: bool) {
         let taken = |this: &Self| this.connections.iter().map(|each| each.reader.position()).sum::<u64>();
         while taken(&self) < records {
-            self.bell.lie_down();
+            self.bell.arm();
             if self.poll() {
-                self.bell.get_up();
+                self.bell.disarm();
             } else {
                 self.socket.1.recv().unwrap();
             }

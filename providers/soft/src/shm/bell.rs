@@ -36,7 +36,7 @@ impl Bell {
     /// [`Bell::ring`], but an adapter that sleeps is left to sleep.
     #[inline(always)]
     pub fn show(&self, heat: &Heat, slot: u32) {
-        // Pairs with the fences in `Heat::cool` and `Bell::lie_down`.
+        // Pairs with the fences in `Heat::cool` and `Bell::arm`.
         fence(Ordering::SeqCst);
         if heat.0.load(Ordering::Relaxed) == 0 {
             self.work.mark(slot);
@@ -48,14 +48,14 @@ impl Bell {
     }
 
     /// Asks to be woken. The adapter must take a last look for work before it sleeps.
-    pub fn lie_down(&self) {
+    pub fn arm(&self) {
         self.asleep.store(1, Ordering::Relaxed);
         // Pairs with the fence in `ring`: the peer wakes us, or the last look finds its work.
         fence(Ordering::SeqCst);
     }
 
     /// The last look has found work.
-    pub fn get_up(&self) {
+    pub fn disarm(&self) {
         self.asleep.store(0, Ordering::Relaxed);
     }
 

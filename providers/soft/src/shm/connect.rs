@@ -17,7 +17,7 @@ use super::handshake::{ACCEPT, CONFIRM, Identity, Message, OTHER_USER, REJECT, R
 use super::layout::BROKEN;
 use super::peer::Peer;
 use super::{Entry, LISTENER, Shm};
-use crate::link::{Chore, Common, Conn, Cx, DialError, Setup};
+use crate::link::{Common, Conn, Cx, DialError, LinkAction, Setup};
 use crate::mapping::{Mapping, Mode};
 use crate::reactor::Part;
 use crate::registrar::Keys;
@@ -297,7 +297,7 @@ impl Shm {
             }
             (Stage::Dialled(setup), Some((OTHER_USER, _))) => {
                 cx.common.reactor.remove(socket);
-                return cx.common.chores.push(Chore::RedialWithoutShm(setup.qp));
+                return cx.common.actions.push(LinkAction::RedialWithoutShm(setup.qp));
             }
             (Stage::Dialled(setup), Some((ACCEPT, (message, fds)))) => {
                 (setup, self.join(cx, conn, setup, None, message, &fds))

@@ -24,6 +24,7 @@ use super::ring::{Head, LINE};
 use super::send::{Flight, Outbound, Pause, Waits};
 use super::{Shm, channel};
 use crate::link::{Conn, Cx};
+use crate::span::intact::Intact;
 
 /// How long the initiator waits for a peer that takes nothing. It is about twice what a direct copy can take, since the
 /// peer may still be reading the last one. With the Writes that the peer takes it grows to about 50 µs, which outlasts
@@ -163,12 +164,15 @@ impl Outbound {
     }
 
     /// Delegates a request behind others, if it is a Write like them.
-    pub(super) fn delegate_next(&mut self, wire: &Wire, request: &Request) -> Result<Waits, Pause> {
+    pub(super) fn delegate_next(
+        &mut self,
+        wire: &Wire,
+        request: &Request,
+        buffer: Intact<'_>,
+    ) -> Result<Waits, Pause> {
         match request.op {
-            Op::Write { remote, immediate: None }
-                if !request.awaited && self.fits(wire, request.buffer.length()) =>
-            {
-                self.delegate(wire, request, remote)
+            Op::Write { remote, immediate: None } if !request.awaited && self.fits(wire, buffer.length()) => {
+                self.delegate(wire, request, buffer, remote)
             }
             _ => Err(Pause::Peer),
         }
@@ -186,9 +190,9 @@ impl Outbound {
         &mut self,
         wire: &Wire,
         request: &Request,
+        buffer: Intact<'_>,
         remote: Remote,
     ) -> Result<Waits, Pause> {
-        let buffer = &request.buffer;
         let (offset, value) = (self.offset, wire.mine().requests_done.0.load(Relaxed) as u32);
         let head = Head { kind: WRITE, flags: DELEGATED, total: buffer.length(), value };
         self.stream(wire, buffer, head, Some(remote))?;

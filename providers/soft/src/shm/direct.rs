@@ -13,7 +13,8 @@ use super::layout::Connection;
 use crate::keys::{KeyTable, Life};
 use crate::link::Common;
 use crate::mapping::Splice;
-use crate::span::{Span, follow_earlier_transfers, last_word, scatter};
+use crate::span::intact::{Intact, scatter};
+use crate::span::{Span, follow_earlier_transfers, last_word};
 
 /// Why a direct copy did not happen, or not all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +35,7 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn store(&self, buffer: &Buffer) {
+    pub fn store(&self, buffer: Intact<'_>) {
         scatter(buffer, self.offset, Span::reading(&self.bytes[..self.length]), true);
     }
 }
@@ -42,7 +43,7 @@ impl Tail {
 /// A part of a local buffer. `last` says that it ends the transfer.
 #[derive(Clone, Copy)]
 pub struct Local<'a> {
-    pub buffer: &'a Buffer,
+    pub buffer: Intact<'a>,
     pub offset: u32,
     pub length: u32,
     pub last: bool,
@@ -76,7 +77,7 @@ pub fn is_accessible(common: &Common, buffer: &Buffer, access: Access) -> bool {
 impl Wire {
     /// Writes to the peer's memory, at the address that `locate` gives once the guard is up.
     pub fn push(&self, from: Local<'_>, key: u32, locate: impl Fn() -> Option<u64>) -> Result<(), Failure> {
-        let local: Pieces = Span::of(from.buffer, from.offset, from.length).map(Span::iovec).collect();
+        let local: Pieces = from.buffer.spans(from.offset, from.length).map(Span::iovec).collect();
         self.push_pieces(&local, from.length as usize, from.last, key, locate)
     }
 
@@ -115,11 +116,11 @@ impl Wire {
 
     /// Reads from the peer's memory. The end of the transfer is returned instead of stored.
     pub fn pull(&self, to: Local<'_>, key: u32, locate: impl Fn() -> Option<u64>) -> Result<Tail, Failure> {
-        let end = Span::of(to.buffer, to.offset, to.length).last().filter(|_| to.last);
+        let end = to.buffer.spans(to.offset, to.length).last().filter(|_| to.last);
         let length = end.map_or(0, |end| last_word(end.address(), end.len()));
         let body = to.length - length as u32;
         let mut tail = Tail { bytes: [0; 8], length, offset: to.offset + body };
-        let mut local: Pieces = Span::of(to.buffer, to.offset, body).map(Span::iovec).collect();
+        let mut local: Pieces = to.buffer.spans(to.offset, body).map(Span::iovec).collect();
         local.push(Span::writing(&mut tail.bytes[..length]).iovec());
         let address = locate().ok_or(Failure::Denied)?;
         self.copy(libc::SYS_process_vm_readv, &local, address, [to.length as usize, 0], key, || {

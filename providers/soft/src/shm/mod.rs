@@ -58,7 +58,7 @@ const IDLE_SERVICES: u8 = 4;
 const STREAM: u32 = 4;
 /// A reader that has caught up with a stream takes each cache line just before the writer needs it, which halves
 /// the rate of both. So it lets the writer get this far ahead.
-const SLIP: Duration = Duration::from_nanos(500);
+const WRITERS_LEAD: Duration = Duration::from_nanos(500);
 
 pub struct Shm {
     hot: Vec<Conn>,
@@ -109,9 +109,9 @@ fn channel(entries: &mut Slab<Entry>, conn: Conn) -> Option<&mut Channel> {
 }
 
 #[cold]
-fn slip() {
+fn let_writer_get_ahead() {
     let start = Instant::now();
-    while start.elapsed() < SLIP {
+    while start.elapsed() < WRITERS_LEAD {
         std::hint::spin_loop();
     }
 }
@@ -300,7 +300,7 @@ impl Link for Shm {
         if worked {
             self.stream.0 = self.stream.0.saturating_add(1);
         } else if has_caught_up && self.stream.0 >= STREAM {
-            slip();
+            let_writer_get_ahead();
         }
         worked | std::mem::take(&mut self.has_worked_in_post)
     }
@@ -350,9 +350,9 @@ impl Link for Shm {
     }
 
     fn arm(&mut self, cx: &mut Cx<'_>) -> bool {
-        self.bell.lie_down();
+        self.bell.arm();
         if self.poll(cx) || self.has_delegated() {
-            self.bell.get_up();
+            self.bell.disarm();
             return false;
         }
         true

@@ -15,6 +15,7 @@ use super::ring::{Corrupt, Head};
 use crate::keys::LARGEST_PAGE;
 use crate::link::{Common, Cx};
 use crate::span::Span;
+use crate::span::intact::Intact;
 
 const NONE: u32 = 0;
 const OPEN: u32 = 1;
@@ -97,7 +98,7 @@ impl Inbound {
             let source = source_at(body, self.done).ok_or(Corrupt)?;
             let fetched = recv_buffer(cx.host, qp, head.total).and_then(|buffer| {
                 match self.fetch(wire, buffer, source, head.total) {
-                    Err(Failure::Unpinned) if !is_accessible(cx.common, buffer, Access::LOCAL_WRITE) => {
+                    Err(Failure::Unpinned) if !is_accessible(cx.common, &buffer, Access::LOCAL_WRITE) => {
                         Err(Fault::LocalProtection)
                     }
                     fetched => Ok(fetched.is_ok()),
@@ -124,7 +125,7 @@ impl Inbound {
     }
 
     /// Gets on with the slice at `self.done`, which moves past it once it is all there.
-    fn fetch(&mut self, wire: &Wire, buffer: &Buffer, source: Target, total: u32) -> Result<(), Failure> {
+    fn fetch(&mut self, wire: &Wire, buffer: Intact<'_>, source: Target, total: u32) -> Result<(), Failure> {
         let (offer, offset) = (&wire.mine().offer, self.done);
         let pull = |skip: u32, length: u32| {
             let to = Local { buffer, offset: offset + skip, length, last: offset + skip + length == total };
@@ -138,7 +139,7 @@ impl Inbound {
             Some(shared) => shared,
             None => {
                 let length = portion(source.length.min(total - offset), SLICE);
-                let first = self.make_offer(wire, buffer, length);
+                let first = self.make_offer(wire, &buffer, length);
                 match pull(first, length - first) {
                     Ok(tail) => (first, length - first, tail),
                     // The sender resends only after it has finished with the offer.
@@ -202,9 +203,11 @@ pub fn help(wire: &Wire, host: &Host, request_at: impl FnOnce(u64) -> Option<u64
         (offer.offset.load(Relaxed), offer.length.load(Relaxed), offer.key.load(Relaxed));
     let request = request_at(offer.position.load(Relaxed)).and_then(|seq| host.request(wire.setup.qp, seq));
     let fits = |buffer: &&Buffer| length <= SLICE && offset.saturating_add(length) <= buffer.length();
-    let pushed = request.map(|request| &request.buffer).filter(fits).is_some_and(|buffer| {
+    let buffer =
+        request.map(|request| &request.buffer).filter(fits).and_then(|buffer| Intact::new(host, buffer));
+    let pushed = buffer.is_some_and(|buffer| {
         let to = while_registered(wire, key, offer.address.load(Relaxed));
-        host.is_intact(buffer) && wire.push(Local { buffer, offset, length, last: false }, key, to).is_ok()
+        wire.push(Local { buffer, offset, length, last: false }, key, to).is_ok()
     });
     offer.state.store(if pushed { DONE } else { NONE }, Release);
     wire.ring();

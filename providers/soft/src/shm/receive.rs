@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use rudapl_core::{Access, Arrival, Buffer, Claim, Ending, Fault, Host, Qp, Remote};
+use rudapl_core::{Access, Arrival, Claim, Ending, Fault, Host, Qp, Remote};
 
 use super::channel::{Break, Replies, Wire};
 use super::layout::REQUEST_LINES;
@@ -12,7 +12,8 @@ use super::record::*;
 use super::ring::{Corrupt, Head, Reader, Ring};
 use crate::keys::Denial;
 use crate::link::Cx;
-use crate::span::{Span, follow_earlier_transfers, scatter};
+use crate::span::intact::{Intact, scatter};
+use crate::span::{Span, follow_earlier_transfers};
 
 /// The most records that one poll takes. To finish a Write, it takes up to as many again.
 pub const BATCH: usize = 32;
@@ -72,12 +73,12 @@ pub fn fail_recv(host: &mut Host, qp: Qp, fault: Fault) -> Break {
 
 /// The Recv of the arriving message, if it is fit for `total` bytes.
 #[inline(always)]
-pub fn recv_buffer(host: &Host, qp: Qp, total: u32) -> Result<&Buffer, Fault> {
+pub fn recv_buffer(host: &Host, qp: Qp, total: u32) -> Result<Intact<'_>, Fault> {
     let buffer = host.recv_buffer(qp);
     if total > buffer.length() {
         return Err(Fault::LocalLength);
     }
-    if host.is_intact(buffer) { Ok(buffer) } else { Err(Fault::LocalProtection) }
+    Intact::new(host, buffer).ok_or(Fault::LocalProtection)
 }
 
 /// The memory that a request of the peer names. An empty range needs no key.
@@ -92,10 +93,9 @@ fn locate<'a>(
         return Ok(Span::writing(&mut []));
     }
     let remote = Remote { address: target.address, key: target.key };
-    let keys = &cx.common.keys;
-    let found = keys.check(wire.setup.owner, remote, target.length, access).and_then(|span| {
+    let found = cx.reach(wire.setup.owner, remote, target.length, access).and_then(|span| {
         let is_there = head.flags & UNPINNED == 0
-            || keys.protection.allows(span.address(), target.length.into(), access);
+            || cx.common.keys.protection.allows(span.address(), target.length.into(), access);
         if is_there { Ok(span) } else { Err(Denial::Privilege) }
     });
     found.map_err(|denial| {
@@ -181,7 +181,8 @@ impl Inbound {
                 #[inline(always)]
                 |buffer| {
                     let body = next.filter(|body| body.len() <= buffer.length() as usize)?;
-                    scatter(buffer, 0, body, true);
+                    // SAFETY: `receive_now` offers only intact buffers.
+                    scatter(unsafe { Intact::checked_by_core(buffer) }, 0, body, true);
                     reader.advance(body);
                     limit -= 1;
                     next = if LIMIT > 1 && limit > 0 { plain_send(&mut reader, ring) } else { None };

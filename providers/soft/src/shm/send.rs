@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
-use rudapl_core::{Access, Buffer, Fault, Op, Remote, Request, Source};
+use rudapl_core::{Access, Fault, Op, Remote, Request, Source};
 
 use super::channel::{Break, Replies, Wire};
 use super::delegate::Delegation;
@@ -18,7 +18,8 @@ use super::record::*;
 use super::ring::{Corrupt, Head, ONE_LINE, Writer};
 use super::straight::{Kind, Route, Share, write_across};
 use crate::link::{Common, Cx};
-use crate::span::{Span, scatter};
+use crate::span::Span;
+use crate::span::intact::{Intact, scatter};
 
 /// Up to this size, a Write or Read that cannot go straight at once takes the ring instead of waiting.
 pub const SMALL: u32 = 4 << 10;
@@ -234,18 +235,18 @@ impl Outbound {
         (self.pause, self.announced) = (None, self.ring.position());
         while let Some(request) = cx.host.request(qp, self.next) {
             let (start, length) = (self.ring.position(), request.buffer.length());
-            let step = match &request.op {
+            let step = match (&request.op, Intact::new(cx.host, &request.buffer)) {
                 _ if request.fenced && self.unanswered > 0 => Err(Pause::Peer),
                 // The peer is using the buffer, so the request cannot even fail yet.
                 _ if self.awaits_share(wire) => Err(Pause::Peer),
-                _ if !cx.host.is_intact(&request.buffer) => Err(Pause::Fault(Fault::LocalProtection)),
-                _ if self.has_delegated() => self.delegate_next(wire, request),
-                &Op::Send { invalidate } => self.send(wire, request, invalidate),
-                Op::Bind(bind) => {
+                (_, None) => Err(Pause::Fault(Fault::LocalProtection)),
+                (_, Some(buffer)) if self.has_delegated() => self.delegate_next(wire, request, buffer),
+                (&Op::Send { invalidate }, Some(buffer)) => self.send(wire, request, buffer, invalidate),
+                (Op::Bind(bind), _) => {
                     let bind = **bind;
                     cx.bind(wire.setup.owner, &bind).map(|()| Waits::Nothing).map_err(Pause::Fault)
                 }
-                _ => self.access(wire, cx.common, request),
+                (_, Some(buffer)) => self.access(wire, cx.common, request, buffer),
             };
             let waits = match step {
                 Ok(waits) => waits,
@@ -348,8 +349,8 @@ impl Outbound {
     }
 
     #[inline(always)]
-    fn send(&mut self, wire: &Wire, request: &Request, invalidate: Option<u32>) -> Step {
-        let (buffer, total) = (&request.buffer, request.buffer.length());
+    fn send(&mut self, wire: &Wire, request: &Request, buffer: Intact<'_>, invalidate: Option<u32>) -> Step {
+        let total = buffer.length();
         let flags =
             if request.solicited { SOLICITED } else { 0 } | if invalidate.is_some() { INVALIDATE } else { 0 };
         let head = Head { kind: SEND, flags, total, value: invalidate.unwrap_or(0) };
@@ -367,7 +368,7 @@ impl Outbound {
     }
 
     #[inline(never)]
-    fn send_large(&mut self, wire: &Wire, buffer: &Buffer, head: Head) -> Step {
+    fn send_large(&mut self, wire: &Wire, buffer: Intact<'_>, head: Head) -> Step {
         if head.total <= EAGER
             || self.began.is_some()
             || wire.theirs().status.direct.load(Ordering::Relaxed) == 0
@@ -395,7 +396,7 @@ impl Outbound {
     pub(super) fn stream(
         &mut self,
         wire: &Wire,
-        buffer: &Buffer,
+        buffer: Intact<'_>,
         head: Head,
         remote: Option<Remote>,
     ) -> Result<(), Pause> {
@@ -425,8 +426,8 @@ impl Outbound {
 
     /// A Write, a Read or an atomic.
     #[inline(never)]
-    fn access(&mut self, wire: &Wire, common: &Common, request: &Request) -> Step {
-        let (buffer, total) = (&request.buffer, request.buffer.length());
+    fn access(&mut self, wire: &Wire, common: &Common, request: &Request, buffer: Intact<'_>) -> Step {
+        let total = buffer.length();
         let mut atomic = |remote, flags, operand, swap| {
             let atomic = Atomic { target: rest_of(remote, 0, 8), operand, swap };
             self.push(wire, Head { kind: ATOMIC, flags, total, value: 0 }, size_of::<Atomic>(), |body| {
@@ -452,7 +453,7 @@ impl Outbound {
                 };
                 match route {
                     Route::Straight if immediate.is_none() => return Ok(Waits::Nothing),
-                    Route::Delegated => return self.delegate(wire, request, remote),
+                    Route::Delegated => return self.delegate(wire, request, buffer, remote),
                     _ => {}
                 }
                 let flags = if request.solicited { SOLICITED } else { 0 }
@@ -527,10 +528,13 @@ impl Outbound {
         // The peer may have failed on one of these pages.
         let is_gone = sent.is_none() && !is_accessible(cx.common, buffer, Access::LOCAL_READ);
         let offset = sent.get_or_insert(status.resend_from.load(Ordering::Relaxed).min(buffer.length()));
-        if *offset < buffer.length() && (is_gone || !cx.host.is_intact(buffer)) {
+        if *offset == buffer.length() {
+            return Ok(false);
+        }
+        let Some(buffer) = Intact::new(cx.host, buffer).filter(|_| !is_gone) else {
             cx.host.failed(qp, *seq, Fault::LocalProtection);
             return Err(Break::LOCAL);
-        }
+        };
         let first = *offset;
         while let size @ 1.. = portion(buffer.length() - *offset, LONG_FRAGMENT) {
             if *offset - first >= SLICE
@@ -556,11 +560,11 @@ impl Outbound {
         let (flight, offset) = waiting.ok_or(Corrupt)?;
         let buffer = &cx.host.request(qp, flight.seq).ok_or(Corrupt)?.buffer;
         let left = (buffer.length() - offset).checked_sub(data.len() as u32).ok_or(Corrupt)?;
-        if !cx.host.is_intact(buffer) {
+        let Some(buffer) = Intact::new(cx.host, buffer) else {
             // The peer works in order, so those before it have succeeded.
             cx.host.failed(qp, flight.seq, Fault::LocalProtection);
             return Err(Break::LOCAL);
-        }
+        };
         scatter(buffer, offset, data, left == 0);
         flight.waits = if left == 0 { Waits::Nothing } else { Waits::Reply(offset + data.len() as u32) };
         self.unanswered -= u32::from(left == 0);

@@ -8,9 +8,8 @@ use std::cell::Cell;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
-use rudapl_core::Buffer;
-
-use crate::span::{Source, Span, gather};
+use crate::span::intact::{Intact, gather};
+use crate::span::{Source, Span};
 
 /// Smaller records always go through the caches.
 const SMALLEST: usize = 512;
@@ -70,8 +69,8 @@ impl Stores {
 
     /// [`gather`] for the body of a record.
     #[inline(always)]
-    pub fn gather(&self, to: Span<'_>, buffer: &Buffer, offset: u32) {
-        match Span::of_single(buffer) {
+    pub fn gather(&self, to: Span<'_>, buffer: Intact<'_>, offset: u32) {
+        match buffer.single_span() {
             Some(whole) => self.fill(to, whole.split(offset as usize).1),
             None => gather(to, buffer, offset),
         }

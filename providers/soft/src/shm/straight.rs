@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use rudapl_core::{Access, Buffer, Fault, Remote};
+use rudapl_core::{Access, Fault, Remote};
 
 use super::channel::{Break, Wire};
 use super::direct::{Failure, Local, Tail, is_accessible};
@@ -15,7 +15,8 @@ use super::record::{DELEGATED, SHARED_READ, SHARED_WRITE, SLICE, Target, portion
 use super::ring::{Corrupt, Head};
 use super::send::{Outbound, Pause, SMALL, rest_of};
 use crate::link::{Common, Cx};
-use crate::span::{Span, gather_in_order, scatter};
+use crate::span::Span;
+use crate::span::intact::{Intact, gather_in_order, scatter};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -49,7 +50,7 @@ pub struct Share {
 #[derive(Clone, Copy)]
 struct Rest<'a> {
     wire: &'a Wire,
-    buffer: &'a Buffer,
+    buffer: Intact<'a>,
     offset: u32,
     left: u32,
     remote: Remote,
@@ -106,7 +107,7 @@ impl Outbound {
         &mut self,
         wire: &Wire,
         common: &Common,
-        buffer: &Buffer,
+        buffer: Intact<'_>,
         remote: Remote,
         kind: Kind,
     ) -> Result<Route, Pause> {
@@ -151,7 +152,7 @@ impl Outbound {
             Err(Failure::Unpinned) => {
                 self.unpinned = Some(self.next);
                 let own = if write { Access::LOCAL_READ } else { Access::LOCAL_WRITE };
-                if is_accessible(common, buffer, own) {
+                if is_accessible(common, &buffer, own) {
                     Ok(Route::Ring)
                 } else {
                     Err(Pause::Fault(Fault::LocalProtection))
@@ -175,7 +176,7 @@ impl Outbound {
         }
         let may_share = self.delegation.may_share_writes || !rest.is_write();
         let Some(front) =
-            front_half(wire, buffer, offset, length).filter(|_| may_share && self.peer_polls(wire))
+            front_half(wire, &buffer, offset, length).filter(|_| may_share && self.peer_polls(wire))
         else {
             return Ok(rest.copy(0, length).map(|tail| rest.finish(tail)).map(|()| length));
         };
@@ -233,15 +234,14 @@ impl Inbound {
         let access = if head.kind == SHARED_WRITE { Access::REMOTE_WRITE } else { Access::REMOTE_READ };
         let remote = Remote { address: own.address, key: own.key };
         // The key has to allow all of the transfer, or none of it is copied.
-        let is_copied =
-            cx.common.keys.check(wire.setup.owner, remote, head.total, access).is_ok_and(|whole| {
-                let front = whole.split(own.length as usize).0;
-                let locate = while_registered(wire, theirs.key, theirs.address);
-                match head.kind {
-                    SHARED_WRITE => wire.pull_into(front, theirs.key, locate).is_ok(),
-                    _ => wire.push_pieces(&[front.iovec()], front.len(), false, theirs.key, locate).is_ok(),
-                }
-            });
+        let is_copied = cx.reach(wire.setup.owner, remote, head.total, access).is_ok_and(|whole| {
+            let front = whole.split(own.length as usize).0;
+            let locate = while_registered(wire, theirs.key, theirs.address);
+            match head.kind {
+                SHARED_WRITE => wire.pull_into(front, theirs.key, locate).is_ok(),
+                _ => wire.push_pieces(&[front.iovec()], front.len(), false, theirs.key, locate).is_ok(),
+            }
+        });
         if is_copied {
             wire.mine().claims.copied.store(self.position() + 1, Release);
         }

@@ -7,7 +7,7 @@ use super::{State, Stream};
 use crate::iwarp::Shared;
 use crate::iwarp::wire::Header;
 use crate::link::Cx;
-use crate::span::Span;
+use crate::span::intact::Intact;
 
 /// A batch takes no new message beyond this size.
 const FULL: usize = 60 << 10;
@@ -131,44 +131,43 @@ impl Stream {
             }
             return false;
         }
-        let request =
-            cx.host.request(self.qp, self.tx.next).filter(|request| cx.host.is_intact(&request.buffer));
-        let Some(request) = request else { return false };
-        // SAFETY: it is intact.
-        unsafe { self.put_part(shared, request, &header, message.offset, length) };
+        let request = cx.host.request(self.qp, self.tx.next);
+        let Some(buffer) = request.and_then(|request| Intact::new(cx.host, &request.buffer)) else {
+            return false;
+        };
+        self.put_part(shared, buffer, &header, message.offset, length);
         true
     }
 
     /// Adds a frame of a request.
-    ///
-    /// # Safety
-    /// Its buffer has been found intact since the device was locked.
     #[inline(always)]
-    unsafe fn put_part(
+    fn put_part(
         &mut self,
         shared: &mut Shared,
-        request: &Request,
+        buffer: Intact<'_>,
         header: &Header,
         offset: u32,
         length: u32,
     ) {
         // SAFETY: the buffer's LMRs exist, and freeing one waits for the device's lock.
-        unsafe { shared.batch.put(header, length, Span::of(&request.buffer, offset, length), self.crc) };
+        unsafe { shared.batch.put(header, length, buffer.spans(offset, length), self.crc) };
         self.window.spent += header.charge(length);
     }
 
     /// Starts a Send or a Write. Most are one frame that can go at once.
-    ///
-    /// # Safety
-    /// As for [`Stream::put_part`].
     #[inline(always)]
-    pub(super) unsafe fn start(&mut self, shared: &mut Shared, request: &Request, header: Header) -> Step {
+    pub(super) fn start(
+        &mut self,
+        shared: &mut Shared,
+        request: &Request,
+        buffer: Intact<'_>,
+        header: Header,
+    ) -> Step {
         let (length, size) = (request.buffer.length(), shared.batch.len());
         if length > self.framing.room(&header) || size >= FULL || self.framing.is_aligned() {
             return Step::Start(Message { header, length, offset: 0 });
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.put_part(shared, request, &header, 0, length) };
+        self.put_part(shared, buffer, &header, 0, length);
         self.finish(shared, request);
         Step::Done
     }

@@ -9,11 +9,12 @@ use super::replies::Asked;
 use crate::iwarp::wire::{Atomic, Cause, Header, MAX_READS, Segment, Tag, Terminate};
 use crate::keys::Denial;
 use crate::link::Cx;
-use crate::span::{Span, follow_earlier_transfers, scatter};
+use crate::span::intact::{Intact, scatter};
+use crate::span::{Span, follow_earlier_transfers};
 
 /// Where a payload goes, from its first byte on.
 pub enum Place<'a> {
-    Buffer(&'a Buffer, u32),
+    Buffer(Intact<'a>, u32),
     Region(Span<'a>),
 }
 
@@ -22,7 +23,7 @@ impl Place<'_> {
     #[inline]
     pub fn each(&self, length: u32, mut visit: impl FnMut(Span<'_>)) {
         match *self {
-            Self::Buffer(buffer, offset) => Span::of(buffer, offset, length).for_each(visit),
+            Self::Buffer(buffer, offset) => buffer.spans(offset, length).for_each(visit),
             Self::Region(span) => visit(span.split(length as usize).0),
         }
     }
@@ -221,7 +222,7 @@ impl Stream {
         }
         let remote = Remote { address: tag.offset, key: tag.stag };
         // DDP finds the faults of a Write, and RDMAP the others.
-        cx.common.keys.check(self.owner, remote, length, access).map_err(|denial| {
+        cx.reach(self.owner, remote, length, access).map_err(|denial| {
             match (denial, access == Access::REMOTE_WRITE) {
                 (Denial::Privilege, _) => Cause::ACCESS_RIGHTS,
                 (Denial::Key, true) => Cause::SINK_STAG,
@@ -257,6 +258,6 @@ impl Stream {
 }
 
 #[inline]
-fn intact<'a>(cx: &Cx<'_>, buffer: &'a Buffer, offset: u32) -> Result<Place<'a>, Cause> {
-    if cx.host.is_intact(buffer) { Ok(Place::Buffer(buffer, offset)) } else { Err(Cause::BUFFER_FAILURE) }
+fn intact<'a>(cx: &'a Cx<'_>, buffer: &'a Buffer, offset: u32) -> Result<Place<'a>, Cause> {
+    Intact::new(cx.host, buffer).map(|buffer| Place::Buffer(buffer, offset)).ok_or(Cause::BUFFER_FAILURE)
 }

@@ -8,6 +8,7 @@ use super::{State, Stream};
 use crate::iwarp::Shared;
 use crate::iwarp::wire::{Atomic, Cause, Header, Tag, Terminate};
 use crate::link::Cx;
+use crate::span::intact::Intact;
 
 /// In a long run of Writes, a question follows about this many bytes.
 const CONFIRM_EVERY: u64 = 256 << 10;
@@ -70,21 +71,19 @@ impl Stream {
         if (tx.urgent && ask_first()) || (request.fenced && tx.reads > 0) {
             return self.ask_if_urgent(shared);
         }
-        if !cx.host.is_intact(&request.buffer) {
+        let Some(buffer) = Intact::new(cx.host, &request.buffer) else {
             return self.alone(shared, cx, |_, _| Err(Fault::LocalProtection));
-        }
+        };
         let length = request.buffer.length();
         let (remote, atomic) = match request.op {
             Op::Send { invalidate } => {
                 let solicited = request.solicited;
                 let header = Header::Send { msn: tx.send_msn, offset: 0, last: true, solicited, invalidate };
-                // SAFETY: the buffer is intact.
-                return unsafe { self.start(shared, request, header) };
+                return self.start(shared, request, buffer, header);
             }
             Op::Write { remote, .. } => {
                 let header = Header::Write { sink: remote.into(), last: true };
-                // SAFETY: the buffer is intact.
-                return unsafe { self.start(shared, request, header) };
+                return self.start(shared, request, buffer, header);
             }
             Op::Read { remote } => (remote, None),
             Op::FetchAdd { remote, add } => (remote, Some(Atomic::fetch_add(add))),

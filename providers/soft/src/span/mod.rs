@@ -2,10 +2,10 @@
 //!
 //! Either may change at any time, so they are only ever copied, never borrowed as slices.
 
+pub mod intact;
+
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering, fence};
-
-use rudapl_core::Buffer;
 
 /// A run of bytes that stays mapped for `'a`.
 #[derive(Clone, Copy, Debug)]
@@ -23,33 +23,11 @@ impl<'a> Span<'a> {
         Self { start, length, owner: PhantomData }
     }
 
-    /// The parts of a posted buffer that hold `length` bytes from `offset`. Check `Host::is_intact` first.
-    #[inline(always)]
-    pub fn of(buffer: &'a Buffer, offset: u32, length: u32) -> impl Iterator<Item = Self> {
-        buffer.pieces(offset, length).map(|(address, length)| {
-            // SAFETY: core has checked the segment against an LMR, and a posted buffer belongs to the provider.
-            unsafe { Self::new(std::ptr::with_exposed_provenance_mut(address as usize), length as usize) }
-        })
-    }
-
-    /// The whole of a posted buffer, if it has one segment. Check `Host::is_intact` first.
-    #[inline(always)]
-    pub fn of_single(buffer: &'a Buffer) -> Option<Self> {
-        let segment = buffer.single()?;
-        // SAFETY: as in `of`.
-        Some(unsafe {
-            Self::new(
-                std::ptr::with_exposed_provenance_mut(segment.address as usize),
-                segment.length as usize,
-            )
-        })
-    }
-
     /// A segment that is being posted.
     #[inline(always)]
     pub fn posted(source: &'a rudapl_core::Source) -> Self {
         let rudapl_core::Segment { address, length, .. } = source.segment();
-        // SAFETY: as in `of`.
+        // SAFETY: core has just checked the segment against an LMR, and a posted buffer belongs to the provider.
         unsafe { Self::new(std::ptr::with_exposed_provenance_mut(address as usize), length as usize) }
     }
 
@@ -225,54 +203,6 @@ pub fn follow_earlier_transfers() {
 pub fn last_word(address: u64, length: usize) -> usize {
     let last = address.wrapping_add(length as u64).wrapping_sub(1);
     length.min((last % 8) as usize + 1)
-}
-
-/// Copies from a buffer, starting at `offset`, until `to` is full.
-#[inline(always)]
-pub fn gather(to: Span<'_>, buffer: &Buffer, offset: u32) {
-    #[inline(never)]
-    fn from_several(mut to: Span<'_>, buffer: &Buffer, offset: u32) {
-        for piece in Span::of(buffer, offset, to.length as u32) {
-            to.fill(piece);
-            to = to.split(piece.length).1;
-        }
-    }
-    match Span::of_single(buffer) {
-        Some(whole) => to.fill(whole.split(offset as usize).1),
-        None => from_several(to, buffer, offset),
-    }
-}
-
-/// Copies a part of a buffer, starting at `offset`, until `to` is full. `last` says that this ends the transfer.
-pub fn gather_in_order(mut to: Span<'_>, buffer: &Buffer, offset: u32, last: bool) {
-    let mut tail = [0; 8];
-    let ending = if last { last_word(to.address(), to.length) } else { 0 };
-    let body;
-    (body, to) = to.split(to.length - ending);
-    gather(body, buffer, offset);
-    // The last word may come from several segments.
-    gather(Span::writing(&mut tail[..ending]), buffer, offset + body.length as u32);
-    to.fill_last(Span::reading(&tail[..ending]));
-}
-
-/// Copies into a buffer, starting at `offset`. `last` says that this ends the transfer.
-#[inline(always)]
-pub fn scatter<'a>(buffer: &Buffer, offset: u32, from: impl Into<Source<'a>>, last: bool) {
-    #[inline(never)]
-    fn into_any(buffer: &Buffer, offset: u32, mut from: Span<'_>, last: bool) {
-        for piece in Span::of(buffer, offset, from.length as u32) {
-            if last && piece.length == from.length {
-                return piece.fill_last(from);
-            }
-            piece.fill(from);
-            from = from.split(piece.length).1;
-        }
-    }
-    follow_earlier_transfers();
-    match (Span::of_single(buffer), from.into()) {
-        (Some(whole), from) if last && offset == 0 => whole.fill_last(from),
-        (_, Source(from)) => into_any(buffer, offset, from, last),
-    }
 }
 
 #[cfg(test)]

@@ -181,8 +181,8 @@ impl Transport for Verbs {
         self.queues.srq_post(srq, token, buffer)
     }
 
-    fn srq_needs_polling(&mut self, srq: SrqId, depth: u32, available: u32) -> bool {
-        self.queues.srq_needs_polling(srq, depth, available)
+    fn srq_set_depth(&mut self, srq: SrqId, depth: u32, available: u32) -> bool {
+        self.queues.srq_set_depth(srq, depth, available)
     }
 
     fn srq_free(&mut self, srq: SrqId) {

@@ -77,7 +77,7 @@ impl<T: Transport> Device<T> {
     /// `dat_srq_create`.
     pub fn srq_create(&mut self, pz: Handle, attr: &DAT_SRQ_ATTR) -> Result<Handle> {
         let srq = self.create_srq(pz, attr, None)?;
-        self.watch_srq(srq.index);
+        self.tell_srq_depth(srq.index);
         Ok(srq)
     }
 
@@ -105,9 +105,9 @@ impl<T: Transport> Device<T> {
         Ok(srq)
     }
 
-    fn watch_srq(&mut self, srq: SrqId) {
+    fn tell_srq_depth(&mut self, srq: SrqId) {
         let SrqInfo { depth, available, .. } = self.host.srqs[srq].info();
-        if self.transport.srq_needs_polling(srq, depth, available) {
+        if self.transport.srq_set_depth(srq, depth, available) {
             self.host.watch_always();
         }
     }
@@ -154,7 +154,9 @@ impl<T: Transport> Device<T> {
         let is_own = srq.ext().is_none();
         let make_room = |depth| if is_own { transport.srq_resize(handle.index, depth) } else { Ok(()) };
         srq.resize(depth?, host.memory.capabilities(), make_room)?;
-        self.watch_srq(handle.index);
+        if is_own {
+            self.tell_srq_depth(handle.index);
+        }
         Ok(())
     }
 

@@ -39,7 +39,7 @@ impl Armed {
 /// `Qp` names what DAT calls an endpoint, or EP. An unconnected endpoint does not exist here: its queues are made by [`Transport::connect`] or
 /// [`Transport::accept`], and go with the one [`Transport::close`] that follows each success of those.
 pub trait Transport: Send + 'static {
-    /// The device matches messages to Recvs and moves the bytes.
+    /// The adapter matches messages to Recvs and moves the bytes.
     ///
     /// If so it is told of every Recv, and reports [`Host::taken`] for SRQ buffers. If not it uses
     /// [`Host::claim`], checks [`Host::is_intact`] before it touches a buffer, and is told of revoked keys.
@@ -146,13 +146,13 @@ pub trait Transport: Send + 'static {
     fn srq_resize(&mut self, _srq: SrqId, _depth: u32) -> Result<(), Refusal> {
         Ok(())
     }
-    /// If offloaded: hands a buffer to the device. `token` comes back in [`Host::taken`].
+    /// If offloaded: hands a buffer to the adapter. `token` comes back in [`Host::taken`].
     fn srq_post(&mut self, _srq: SrqId, _token: u32, _buffer: &Buffer) -> Result<(), Refusal> {
         Ok(())
     }
-    /// If offloaded: a queue that has `available` buffers may now have up to `depth`. Says whether it needs polling while
-    /// the program makes no call, as it does if some are kept back until others complete. See [`Host::watch_always`].
-    fn srq_needs_polling(&mut self, _srq: SrqId, _depth: u32, _available: u32) -> bool {
+    /// If offloaded: a queue that has `available` buffers may have up to `depth` from now on. Says whether it needs polling
+    /// while the program makes no call, as it does if some are kept back until others complete. See [`Host::watch_always`].
+    fn srq_set_depth(&mut self, _srq: SrqId, _depth: u32, _available: u32) -> bool {
         true
     }
     /// Frees a shared receive queue that no connection uses.
@@ -193,7 +193,7 @@ pub trait Transport: Send + 'static {
 
     // Progress.
 
-    /// If offloaded: asks the device for completions, and says whether it has any. A dequeue from an empty EVD starts
+    /// If offloaded: asks the adapter for completions, and says whether it has any. A dequeue from an empty EVD starts
     /// with this, and goes on with `poll_now` and then `poll` only after a yes.
     #[inline(always)]
     fn has_completion(&mut self) -> bool {

@@ -97,7 +97,7 @@ impl Queues {
                             (self.endpoints.plain_with(qp, number)?, completion.length_of_send()?);
                         take(Success::Recv { qp, token: None, length }).inspect(|_| endpoint.recvs -= 1)
                     }
-                    WrId::SrqRecv(_, token) if !self.counts_srq_buffers => {
+                    WrId::SrqRecv(_, token) if self.overflowing_srqs == 0 => {
                         let (qp, length) =
                             (self.endpoints.plain_by_number(number)?, completion.length_of_send()?);
                         take(Success::Recv { qp, token: Some(token), length })

@@ -1,8 +1,8 @@
 //! A device's completion queues, which cannot overrun.
 //!
 //! Queue pairs and SRQs share a few of them, and each reserves an entry for every slot that it has. A new one is three
-//! times the size of all the others together, so there are few to poll. The Recvs of an endpoint that waits for
-//! solicited messages have one to themselves: only a notification tells those messages from others.
+//! times the size of all the others together, less the SRQs' part, so there are few to poll. The Recvs of an endpoint
+//! that waits for solicited messages have one to themselves: only a notification tells those messages from others.
 
 use std::io;
 use std::sync::Arc;
@@ -24,6 +24,8 @@ pub struct CqSet {
     members: Vec<Member>,
     /// The place of the one that [`CqSet::poll_next`] polled last.
     turn: usize,
+    /// The entries that SRQs have reserved. One deep SRQ is no sign of many queue pairs to come.
+    for_srqs: u64,
 }
 
 /// What a queue is for, if it is not shared.
@@ -61,7 +63,7 @@ fn extension(size: u32, free: u32, more: u32, largest: u32) -> (u32, u32) {
 impl CqSet {
     /// A set with one queue, for at least `first` entries. `largest` is the device's limit.
     pub fn new(channel: Arc<CqChannel>, first: u32, largest: u32, tells_solicited: bool) -> io::Result<Self> {
-        let mut set = Self { channel, largest, tells_solicited, members: Vec::new(), turn: 0 };
+        let mut set = Self { channel, largest, tells_solicited, members: Vec::new(), turn: 0, for_srqs: 0 };
         set.add_shared(next_size(0, first, largest), 1)?;
         Ok(set)
     }
@@ -102,7 +104,7 @@ impl CqSet {
     /// Finds a queue with `entries` to spare.
     pub fn reserve(&mut self, entries: u32) -> io::Result<Arc<Cq>> {
         if !self.members.iter().any(|member| member.free >= entries) {
-            let total = self.members.iter().map(|member| u64::from(member.size)).sum();
+            let total = self.members.iter().map(|member| u64::from(member.size)).sum::<u64>() - self.for_srqs;
             self.add_shared(next_size(total, entries, self.largest), entries)?;
         }
         let member = self.members.iter_mut().find(|member| member.free >= entries);
@@ -111,7 +113,18 @@ impl CqSet {
         Ok(member.cq.clone())
     }
 
-    /// Adds `more` to a reservation in `cq`, and resizes that if it has too few to spare. Returns how many it has added,
+    /// [`CqSet::reserve`] for an SRQ.
+    pub fn reserve_for_srq(&mut self, entries: u32) -> io::Result<Arc<Cq>> {
+        self.reserve(entries).inspect(|_| self.for_srqs += u64::from(entries))
+    }
+
+    /// [`CqSet::release`] for an SRQ.
+    pub fn release_for_srq(&mut self, cq: &Cq, entries: u32) {
+        self.for_srqs -= u64::from(entries);
+        self.release(cq, entries);
+    }
+
+    /// Adds `more` to an SRQ's reservation in `cq`, and resizes that if it has too few to spare. Returns how many it has added,
     /// which is fewer only if the device allows no larger queue.
     pub fn reserve_more(&mut self, cq: &Cq, more: u32) -> io::Result<u32> {
         let Some(member) = self.members.iter_mut().find(|member| member.cq.key() == cq.key()) else {
@@ -122,6 +135,7 @@ impl CqSet {
             cq.resize(member.size + growth)?;
         }
         (member.size, member.free) = (member.size + growth, member.free + growth - added);
+        self.for_srqs += u64::from(added);
         Ok(added)
     }
 

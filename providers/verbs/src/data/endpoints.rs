@@ -12,8 +12,8 @@ const NOT_PLAIN: u32 = u32::MAX;
 /// a short cut's goes through [`Endpoints::get_mut`], which forgets that it was plain. So the answer is never out of date.
 pub struct Endpoints {
     all: DenseMap<(u32, Endpoint)>,
-    /// Plain ones with their numbers, by the low bits of those, for the completions of SRQs. Of two that share a
-    /// place, the one that took the general path last has it.
+    /// An SRQ's completion names only a queue pair's number. This cache gives the endpoint for it, if that is plain. The
+    /// number's low bits choose the place, and an endpoint that finds its place taken goes the general way once.
     plain_by_number: Box<[(u32, Qp); PLACES]>,
 }
 

@@ -47,8 +47,9 @@ pub struct Queues {
     batch: Batch,
     spare_request: SpareWr,
     srqs: DenseMap<SrqState>,
-    /// An SRQ has been allowed more buffers than the device has room for, so its completions take the general path.
-    counts_srq_buffers: bool,
+    /// How many SRQs may have more buffers than the device has room for. While any may, the completions of all SRQs take
+    /// the general path, which posts the waiting ones.
+    overflowing_srqs: u32,
     routes: Routes,
     pub memory: Arc<MemoryTables>,
     /// The connections that seem to be over, each with the time at which core is told.
@@ -111,7 +112,7 @@ impl Queues {
             batch: Batch::new(),
             spare_request: SpareWr::new(),
             srqs: DenseMap::new(),
-            counts_srq_buffers: false,
+            overflowing_srqs: 0,
             routes: Routes::new(qkey),
             memory,
             endings: BTreeSet::new(),

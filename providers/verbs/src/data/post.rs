@@ -129,7 +129,7 @@ impl Queues {
         }
     }
 
-    /// Posts a simple Send or Write at once, if nothing is waiting in front of it.
+    /// Posts a simple Send or Write at once, on a plain endpoint. There the device has all the earlier requests.
     #[inline(always)]
     pub fn post_now(&mut self, qp: Qp, seq: u64, request: Plain) -> bool {
         let Some(Endpoint { sends, pair, max_inline, .. }) = self.endpoints.plain(qp) else { return false };
@@ -149,7 +149,7 @@ impl Queues {
         pair.post(work.signalled(signalled)).inspect(|()| sends.add(signalled)).is_ok()
     }
 
-    /// Posts a Recv of one segment at once, if the device has all the earlier ones.
+    /// Posts a Recv of one segment at once, on a plain endpoint. There the device has all the earlier Recvs.
     #[inline(always)]
     pub fn recv_now(&mut self, qp: Qp, count: usize, segment: &Segment) -> bool {
         let Some(endpoint) = self.endpoints.plain(qp) else { return false };

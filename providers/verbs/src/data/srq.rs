@@ -77,10 +77,10 @@ impl Queues {
         let (srq, room) =
             Srq::new(&self.memory.pd(zone), self.async_events.owner(), id, room, segments).map_err(cannot)?;
         let (room, needs_a_segment) = (room.min(self.cqs.largest()), self.port.driver.needs_a_segment());
-        let cq = self.cqs.reserve(room).map_err(cannot)?;
+        let cq = self.cqs.reserve_for_srq(room).map_err(cannot)?;
         self.srqs
             .insert(id, SrqState { srq: Arc::new(srq), cq, depth: room, needs_a_segment, overflow: None });
-        self.srq_needs_polling(id, depth, 0);
+        self.srq_set_depth(id, depth, 0);
         Ok(())
     }
 
@@ -99,7 +99,7 @@ impl Queues {
             let added = self.cqs.reserve_more(&queue.cq, depth - queue.depth).map_err(cannot)?;
             let grown = queue.depth + added;
             let resized = self.cqs.resize_dedicated(id, grown).and_then(|()| queue.srq.resize(grown));
-            resized.map_err(cannot).inspect_err(|_| self.cqs.release(&queue.cq, added))?;
+            resized.map_err(cannot).inspect_err(|_| self.cqs.release_for_srq(&queue.cq, added))?;
             queue.depth = grown;
         }
         if self.port.is_iwarp && queue.depth < depth {
@@ -113,12 +113,11 @@ impl Queues {
         Ok(())
     }
 
-    /// Starts to count the buffers that the device has, which is `available` now, if there may be too many for it. Those
-    /// that it has no room for are posted only as others complete.
-    pub fn srq_needs_polling(&mut self, id: SrqId, depth: u32, available: u32) -> bool {
+    /// Core allows `depth` buffers from now on, and the device has `available`. Says whether some may have to wait here.
+    pub fn srq_set_depth(&mut self, id: SrqId, depth: u32, available: u32) -> bool {
         let Some(queue) = self.srqs.get_mut(id).filter(|queue| queue.depth < depth) else { return false };
+        self.overflowing_srqs += u32::from(queue.overflow.is_none());
         queue.overflow.get_or_insert_with(|| Overflow { posted: available, ..Overflow::default() });
-        self.counts_srq_buffers = true;
         true
     }
 
@@ -147,7 +146,8 @@ impl Queues {
 
     pub fn srq_free(&mut self, id: SrqId) {
         if let Some(queue) = self.srqs.remove(id) {
-            self.cqs.release(&queue.cq, queue.depth);
+            self.cqs.release_for_srq(&queue.cq, queue.depth);
+            self.overflowing_srqs -= u32::from(queue.overflow.is_some());
         }
         self.async_events.forget(&[AsyncEvent::SrqFailed(id)]);
     }

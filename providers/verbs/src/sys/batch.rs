@@ -15,7 +15,8 @@ pub struct Batch {
     left: c_int,
     /// The oldest of them, in `entries`.
     next: NonNull<WorkCompletion>,
-    entries: Box<[MaybeUninit<WorkCompletion>; BATCH]>,
+    /// Not a `Box`, since moving that would invalidate `next`.
+    entries: Vec<MaybeUninit<WorkCompletion>>,
 }
 
 // SAFETY: `next` points only into `entries`.
@@ -24,18 +25,14 @@ unsafe impl Send for Batch {}
 impl Batch {
     /// An empty one.
     pub fn new() -> Self {
-        Self {
-            left: 0,
-            next: NonNull::dangling(),
-            entries: Box::new([const { MaybeUninit::uninit() }; BATCH]),
-        }
+        Self { left: 0, next: NonNull::dangling(), entries: Box::new_uninit_slice(BATCH).into_vec() }
     }
 
-    /// Polls a queue, and says how many it has taken. Any that were left here are lost.
+    /// Polls a queue, and says how many it has taken, or fails with a negative number. Any that were left here are lost.
     #[inline(always)]
     pub fn refill(&mut self, cq: &Cq) -> c_int {
         debug_assert!(self.is_empty());
-        (self.left, self.next) = (cq.poll(&mut *self.entries), NonNull::from(&*self.entries).cast());
+        (self.left, self.next) = (cq.poll(&mut self.entries), NonNull::from(&self.entries[..]).cast());
         self.left
     }
 

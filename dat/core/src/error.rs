@@ -47,7 +47,7 @@ pub enum Error {
     InvalidAddress(u32),
     #[error("the lengths do not fit")]
     Length,
-    #[error("the provider or the device lacks the feature")]
+    #[error("the provider or the adapter lacks the feature")]
     ModelNotSupported,
     #[error("the LMR is unknown or lacks the privilege")]
     PrivilegesViolation(u32),

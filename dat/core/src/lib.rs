@@ -1,4 +1,4 @@
-//! Every DAT rule, written once. `docs/architecture.md` has a map.
+//! DAT's objects and their rules. `docs/architecture.md` has a map.
 //!
 //! A provider implements [`Transport`] and [`Registrar`], and reaches core through [`Host`]. There are no sockets,
 //! threads or clocks here: time is an argument. Comments cite the rules in `spec-notes/` by their IDs.
@@ -9,7 +9,7 @@
 //! 2. `adapter` has the values that core and a transport exchange.
 //! 3. `memory`, `event`, `sp`, `ep` and `srq` are DAT's objects, each with its own rules.
 //! 4. `device` finds those objects, and joins them to each other and to the transport.
-//! 5. `ext` has the extensions. The layers before it know only the types and hooks in `ext/mod.rs`.
+//! 5. `ext` has the extensions. The layers before it know only the types in `ext/mod.rs` and the hooks in `ext/hooks.rs`.
 
 #![forbid(unsafe_code)]
 
@@ -53,8 +53,8 @@ pub use {
     ep::{Dto, EpAttr, EpChange, EpInfo, EpLinks, EpOption, EpState},
     error::{Error, NOTE_REASON, Result, check_mask},
     event::{
-        Activity, Agent, Cno, CnoInfo, Completion, Effect, Evd, EvdInfo, EvdRef, Event, MAX_EVD_QLEN,
-        Message, Proxy, Signal,
+        Activity, Agent, Cno, CnoInfo, Completion, Effect, Evd, EvdInfo, EvdRef, Event, MAX_EVD_QLEN, Proxy,
+        Relayed, Signal,
     },
     ext::{CounterWait, Depths, ExtAttr, ExtEvent, LookupEvent, MultiRecv, Notice, Reading, Sink},
     handle::{Handle, Issuer, Kind},

@@ -23,7 +23,7 @@ use crate::ep::{Recv, check_segment_count};
 use crate::error::{Error, Result, count_in, ensure};
 use crate::ext::ExtQueue;
 use crate::handle::Handle;
-use crate::memory::{Checked, KeyCache, Memory, Usage};
+use crate::memory::{Checked, KeyCache, Memory, Role};
 
 /// What `dat_srq_query` reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,7 +153,7 @@ impl Srq {
         );
         check_segment_count(segments, "the SRQ's max_recv_iov", self.max_segments)?;
         let mut recv = Recv { cookie, ..Recv::default() };
-        keys.check(self.pz, segments, Usage::Sink, &mut recv.buffer)?;
+        keys.check(self.pz, segments, Role::Sink, &mut recv.buffer)?;
         self.check_room()?;
         Ok(recv)
     }
@@ -170,7 +170,7 @@ impl Srq {
             && self.has_room()
             && self.available.has_spare()
             && (offloaded || !self.has_waiting());
-        is_plain.then(|| keys.check_cached(self.pz, triplet, Usage::Sink, offloaded))?
+        is_plain.then(|| keys.check_cached(self.pz, triplet, Role::Sink, offloaded))?
     }
 
     /// A buffer counts against the depth until its completion has been dequeued (SRQ-8).

@@ -11,13 +11,13 @@ use crate::handle::{Handle, Issuer, Kind};
 const VACANT: u32 = u32::MAX;
 
 /// What a table keeps an object in. Its default is what a vacant place has.
-pub(crate) trait Place<T>: Default + From<T> {
+pub(crate) trait Holder<T>: Default + From<T> {
     fn object(&self) -> Option<&T>;
     fn object_mut(&mut self) -> Option<&mut T>;
     fn into_object(self) -> Option<T>;
 }
 
-impl<T> Place<T> for Option<T> {
+impl<T> Holder<T> for Option<T> {
     fn object(&self) -> Option<&T> {
         self.as_ref()
     }
@@ -31,7 +31,7 @@ impl<T> Place<T> for Option<T> {
     }
 }
 
-impl<T: Default> Place<T> for T {
+impl<T: Default> Holder<T> for T {
     fn object(&self) -> Option<&T> {
         Some(self)
     }
@@ -46,9 +46,9 @@ impl<T: Default> Place<T> for T {
 }
 
 /// Objects of one type. Dropping it retires their handles.
-pub(crate) struct Table<T, P: Place<T> = Option<T>> {
+pub(crate) struct Table<T, H: Holder<T> = Option<T>> {
     /// Each with its object's serial.
-    places: Vec<(u32, P)>,
+    places: Vec<(u32, H)>,
     vacant: Vec<u32>,
     issuer: Arc<dyn Issuer>,
     kind: Kind,
@@ -67,7 +67,7 @@ impl<T: Default> HotTable<T> {
     }
 }
 
-impl<T, P: Place<T>> Table<T, P> {
+impl<T, H: Holder<T>> Table<T, H> {
     pub fn new(issuer: &Arc<dyn Issuer>, kind: Kind, limit: u32) -> Self {
         Self {
             places: Vec::new(),
@@ -101,7 +101,7 @@ impl<T, P: Place<T>> Table<T, P> {
     }
 
     pub fn remove(&mut self, index: u32) -> T {
-        let (serial, place) = std::mem::replace(&mut self.places[index as usize], (VACANT, P::default()));
+        let (serial, place) = std::mem::replace(&mut self.places[index as usize], (VACANT, H::default()));
         let object = place.into_object().filter(|_| serial != VACANT).expect("the object exists");
         self.vacant.push(index);
         self.issuer.retire(Handle { serial, index });
@@ -163,13 +163,13 @@ impl<T, P: Place<T>> Table<T, P> {
     }
 }
 
-impl<T, P: Place<T>> Drop for Table<T, P> {
+impl<T, H: Holder<T>> Drop for Table<T, H> {
     fn drop(&mut self) {
         self.take_all();
     }
 }
 
-impl<T, P: Place<T>> Index<u32> for Table<T, P> {
+impl<T, H: Holder<T>> Index<u32> for Table<T, H> {
     type Output = T;
 
     #[inline]
@@ -178,7 +178,7 @@ impl<T, P: Place<T>> Index<u32> for Table<T, P> {
     }
 }
 
-impl<T, P: Place<T>> IndexMut<u32> for Table<T, P> {
+impl<T, H: Holder<T>> IndexMut<u32> for Table<T, H> {
     #[inline]
     fn index_mut(&mut self, index: u32) -> &mut T {
         self.at_mut(index).expect("the object exists")

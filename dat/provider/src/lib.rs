@@ -63,7 +63,7 @@ pub enum OpenError {
     /// The IA parameters make no sense.
     #[error("{0}")]
     Parameters(String),
-    /// There is no such device or interface, or it is down.
+    /// There is no such adapter or interface, or it is down.
     #[error("{0}")]
     Unavailable(String),
     /// Memory or descriptors ran out.

@@ -44,14 +44,14 @@ pub struct Capabilities {
     pub srq_ep_pz_difference: bool,
     pub immediate_data: bool,
     pub atomics: bool,
-    /// An RDMA Read's sink is exposed to the peer, as on iWARP devices.
+    /// An RDMA Read's sink is exposed to the peer, as on iWARP adapters.
     pub read_sink_exposed: bool,
     /// More provider attributes, such as `RUDAPL_LINK` and `DAT_IB_DEVICE_NAME`.
     pub attributes: Vec<(String, String)>,
 }
 
 impl Capabilities {
-    /// Whether it is an iWARP device. Those break a connection whose message finds no Recv, and need not place Writes
+    /// Whether it is an iWARP adapter. Those break a connection whose message finds no Recv, and need not place Writes
     /// in order, which rules out some extensions.
     pub fn is_iwarp_device(&self) -> bool {
         self.read_sink_exposed

@@ -31,10 +31,10 @@ pub type LookupId = u64;
 /// Why a transport cannot do what was asked. It logs the true cause itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    /// Memory, descriptors or a device limit ran out. Freeing something may help.
+    /// Memory, descriptors or an adapter limit ran out. Freeing something may help.
     #[error("out of resources")]
     Resources,
-    /// The device lacks the feature.
+    /// The adapter lacks the feature.
     #[error("not supported")]
     Unsupported,
     /// Somebody else listens there.

@@ -77,8 +77,9 @@ pub type Allocated = Box<dyn Send>;
 
 /// The half of an adapter that registers memory.
 ///
-/// It is called from any thread. For the consumer's memory no lock is held, except in [`Registrar::next_key`]. Core
-/// registers buffers of its own under a device's lock. A `malloc` hook may re-enter
+/// It is called from any thread. The consumer's memory is registered and freed with no lock held, but core registers
+/// buffers of its own, and asks its questions, under a device's lock. [`Registrar::next_key`] runs under that of the
+/// IA's memory too. A `malloc` hook may re-enter
 /// [`Registrar::deregister`], so an implementation holds no lock of its own across a call into C.
 pub trait Registrar: Send + Sync {
     /// Makes a protection zone.

@@ -262,7 +262,7 @@ pub enum Arrival {
     Datagram,
 }
 
-/// An ordinary completion of a device's, which [`Transport::poll_now`] offers.
+/// An ordinary completion of an adapter's, which [`Transport::poll_now`] offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields are the arguments of the methods named")]
 pub enum Success {

@@ -173,7 +173,7 @@ impl Host {
 
     /// One of the messages that were reported as unsolicited has turned out to be solicited.
     ///
-    /// A device's completion does not say which it was. Only a notification that comes later does.
+    /// An adapter's completion does not say which it was. Only a notification that comes later does.
     pub fn solicited(&mut self, qp: Qp) {
         if let Some(evd) = self.evds.get_mut(self.eps[qp].links().recv_evd).ok().filter(|evd| !evd.is_empty())
         {
@@ -193,7 +193,7 @@ impl Host {
         }
     }
 
-    /// A device can deliver a message before its connection manager reports. ESTABLISHED must come first (EVD-4).
+    /// An adapter can deliver a message before its connection manager reports. ESTABLISHED must come first (EVD-4).
     #[inline]
     pub(super) fn establish_by_message(&mut self, qp: Qp) {
         if self.eps[qp].state() == EpState::CompletionPending {

@@ -80,7 +80,7 @@ impl Host {
 
     /// The queues that the EP needs.
     pub(crate) fn queue_spec(&self, qp: Qp) -> Result<QueueSpec> {
-        // A device would give out the buffers of a failed SRQ, so it gets an empty receive queue instead (SRQ-29).
+        // An adapter would give out the buffers of a failed SRQ, so it gets an empty receive queue instead (SRQ-29).
         let srq = self.eps[qp].links().srq.get().filter(|srq| !self.srqs[srq.index].breaks_connections());
         self.eps[qp].queue_spec(srq.map(|srq| srq.index))
     }
@@ -187,18 +187,18 @@ impl<T: Transport> Device<T> {
 
     /// The checks that they share (EP-7, EP-34, CR-8), and the attempt itself.
     fn connect(&mut self, ep: Handle, mut attempt: Attempt<'_>, now: Instant) -> Result<()> {
-        let (qp, device, size_argument) =
+        let (qp, adapter, size_argument) =
             (ep.index, self.host.memory.capabilities(), attempt.timeout_argument + 1);
         count_in("timeout", attempt.timeout, 1..=DAT_TIMEOUT::MAX, attempt.timeout_argument)?;
-        count_in("private_data_size", attempt.data.len(), 0..=device.max_request_data, size_argument)?;
+        count_in("private_data_size", attempt.data.len(), 0..=adapter.max_request_data, size_argument)?;
         if attempt.to.ip().is_unspecified() {
             // As with a socket, it means this host.
-            attempt.to.set_ip(device.address);
+            attempt.to.set_ip(adapter.address);
         }
         let Attempt { to, qualifier, timeout, data, .. } = attempt;
-        let is_reachable = to.is_ipv4() == device.address.is_ipv4()
+        let is_reachable = to.is_ipv4() == adapter.address.is_ipv4()
             || (self.host.eps[qp].is_rc() && self.transport.reaches_across_families(to));
-        let (unusable, own) = (Error::InvalidAddress(DAT_INVALID_ADDRESS_UNSUPPORTED), device.address);
+        let (unusable, own) = (Error::InvalidAddress(DAT_INVALID_ADDRESS_UNSUPPORTED), adapter.address);
         ensure!(
             is_reachable && !to.ip().is_multicast(),
             unusable,
@@ -206,7 +206,7 @@ impl<T: Transport> Device<T> {
         );
         if self.host.eps[qp].is_rc() {
             self.host.eps[qp].state().must_be(EpState::Unconnected)?;
-            let handshake = Handshake { request: None, data, room: device.max_request_data, size_argument };
+            let handshake = Handshake { request: None, data, room: adapter.max_request_data, size_argument };
             self.open_queues(qp, handshake, |transport, host, spec, data| {
                 transport.connect(host, qp, spec, to, data)
             })?;

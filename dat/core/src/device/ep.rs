@@ -10,7 +10,7 @@ use super::{Device, Host, Transport};
 use crate::adapter::{Close, Qp};
 use crate::ep::{Disconnect, Ep, EpAttr, EpChange, EpConfig, EpInfo, EpLinks, EpState};
 use crate::error::{Error, Result, ensure};
-use crate::event::{Effect, EvdRef, Message};
+use crate::event::{Effect, EvdRef, Relayed};
 use crate::ext::{Change, QueueKind};
 use crate::handle::Handle;
 
@@ -36,7 +36,7 @@ impl Host {
         old: Option<&EpConfig>,
         argument: u32,
     ) -> Result<EpConfig> {
-        let device = self.memory.capabilities();
+        let adapter = self.memory.capabilities();
         for (evd, subtype) in [
             (links.recv_evd, DAT_INVALID_HANDLE_EVD_RECV),
             (links.request_evd, DAT_INVALID_HANDLE_EVD_REQUEST),
@@ -49,7 +49,7 @@ impl Host {
         let mut sized = attr;
         if let Some(srq) = links.srq.get() {
             // Not every adapter lets the two be in different PZs (SRQ-5).
-            let is_allowed = self.srqs.get(srq)?.info().pz == links.pz || device.srq_ep_pz_difference;
+            let is_allowed = self.srqs.get(srq)?.info().pz == links.pz || adapter.srq_ep_pz_difference;
             ensure!(is_allowed, Error::InvalidParameter(2), "pz is not that of the SRQ, as this IA needs");
         } else {
             sized.max_recv_dtos = self.ext_depth(QueueKind::Recvs, attr.max_recv_dtos, argument)?;
@@ -58,7 +58,7 @@ impl Host {
         let config = EpConfig {
             links,
             attr,
-            limits: sized.limits(device, self.compat, &links, argument)?,
+            limits: sized.limits(adapter, self.compat, &links, argument)?,
             zone: None,
         };
         self.ext_check_ep(&config, argument)?;
@@ -183,7 +183,7 @@ impl<T: Transport> Device<T> {
         match host.async_evd {
             EvdRef::Local(evd) if has_srq => host.evds[evd.index].withdraw(handle),
             EvdRef::Foreign(to) if has_srq => {
-                host.effects.push_back(Effect::Tell { to, message: Message::Withdraw(handle) })
+                host.effects.push_back(Effect::Tell { to, message: Relayed::Withdraw(handle) })
             }
             _ => {}
         }
@@ -206,7 +206,7 @@ impl<T: Transport> Device<T> {
         Ok(host.eps[qp].query(host.address.as_c().address, recv_idle, request_idle))
     }
 
-    /// `dat_ep_recv_query`: how many buffers the EP holds, unless a device hides that (SRQ-17). Messages arrive in
+    /// `dat_ep_recv_query`: how many buffers the EP holds, unless an adapter hides that (SRQ-17). Messages arrive in
     /// order, so this is also their span (SRQ-18).
     pub fn ep_recv_query(&mut self, handle: Handle) -> Result<Option<u32>> {
         if !self.needs_watching() {

@@ -10,7 +10,7 @@ use super::{Action, Device, Host, Transport};
 use crate::adapter::Ending;
 use crate::c_bytes::CSlice;
 use crate::error::{Error, Result, ensure};
-use crate::event::{Cno, Completion, Effect, Evd, EvdRef, Event, Message, Overflow, Proxy};
+use crate::event::{Cno, Completion, Effect, Evd, EvdRef, Event, Overflow, Proxy, Relayed};
 use crate::ext::{Change, QueueKind};
 use crate::handle::{Handle, Kind};
 
@@ -21,7 +21,7 @@ impl Host {
             EvdRef::None => {}
             EvdRef::Local(evd) => self.push(evd, event, true),
             EvdRef::Foreign(to) => {
-                self.effects.push_back(Effect::Tell { to, message: Message::Event(event) })
+                self.effects.push_back(Effect::Tell { to, message: Relayed::Event(event) })
             }
         }
     }
@@ -109,7 +109,7 @@ impl Host {
         match evd {
             EvdRef::None => {}
             EvdRef::Local(evd) => self.evds[evd.index].count_user(-1, None),
-            EvdRef::Foreign(to) => self.effects.push_back(Effect::Tell { to, message: Message::Release }),
+            EvdRef::Foreign(to) => self.effects.push_back(Effect::Tell { to, message: Relayed::Release }),
         }
     }
 }

@@ -76,18 +76,18 @@ pub(crate) enum Action {
 
 impl Host {
     pub(super) fn new(ia: Handle, memory: Arc<Memory>, issuer: &Arc<dyn Issuer>, is_offloaded: bool) -> Self {
-        let device = memory.capabilities();
-        let address = (device.address, 0).into();
+        let adapter = memory.capabilities();
+        let address = (adapter.address, 0).into();
         Self {
             ia,
             compat: memory.compat(),
             keys: KeyCache::new(memory.clone()),
-            eps: Table::new(issuer, Kind::Ep, device.max_eps),
+            eps: Table::new(issuer, Kind::Ep, adapter.max_eps),
             evds: Table::new(issuer, Kind::Evd, MAX_OBJECTS),
             cnos: Table::new(issuer, Kind::Cno, MAX_OBJECTS),
             sps: Table::new(issuer, Kind::Psp, MAX_OBJECTS),
             crs: Table::new(issuer, Kind::Cr, MAX_OBJECTS),
-            srqs: Table::new(issuer, Kind::Srq, device.max_srqs),
+            srqs: Table::new(issuer, Kind::Srq, adapter.max_srqs),
             memory,
             ext: DeviceExt::new(issuer),
             undelivered: Undelivered::default(),
@@ -106,12 +106,12 @@ impl Host {
         }
     }
 
-    /// The device reports trouble that it may recover from, such as a port going down.
+    /// The adapter reports trouble that it may recover from, such as a port going down.
     pub fn adapter_troubled(&mut self) {
         self.raise(DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, self.ia, DAT_IA_OTHER_ERROR);
     }
 
-    /// The device is gone or dead: every connection breaks.
+    /// The adapter is gone or dead: every connection breaks.
     pub fn adapter_failed(&mut self) {
         if std::mem::replace(&mut self.has_failed, true) {
             return;
@@ -144,7 +144,7 @@ impl Host {
 
     /// Has the background thread poll an offloaded transport from now on, whenever it has completions.
     ///
-    /// Until then completions stay in the device's queue, and cost no interrupt, unless the program polls or waits.
+    /// Until then completions stay in the adapter's queue, and cost no interrupt, unless the program polls or waits.
     /// Call it when something else starts to depend on them, such as work that is held back until other work completes.
     #[cold]
     pub fn watch_always(&mut self) {

@@ -152,7 +152,7 @@ impl<T: Transport> Device<T> {
     /// The device's own state can no longer be trusted: tells the program, and gives up every connection, service
     /// point and request. If that panics, another call goes on with what is left.
     pub fn fail(&mut self) {
-        // Unlike the adapter's failure, this is not one that the default device hears of.
+        // `adapter_failed` raises the event only on the default device, so any other has to raise its own.
         if !self.host.has_failed && !self.host.is_default {
             self.host.raise(DAT_ASYNC_ERROR_IA_CATASTROPHIC, self.host.ia, DAT_IA_CATASTROPHIC_ERROR);
         }

@@ -90,7 +90,7 @@ impl<T: Transport> Device<T> {
             0 => (Access::empty(), false),
             _ => memory.check_access(privileges, va_type, 4)?,
         };
-        // A device addresses a PZ-wide window like the memory under it.
+        // An adapter addresses a PZ-wide window like the memory under it.
         let is_pz_wide = memory.rmr_query(rmr)?.scope == Scope::Pz;
         ensure!(
             !(T::OFFLOADED && is_pz_wide && is_zero_based),

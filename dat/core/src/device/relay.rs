@@ -4,11 +4,11 @@ use rudapl_abi::DAT_EVD_FLAGS;
 
 use super::{Device, Transport};
 use crate::error::Result;
-use crate::event::{Effect, EvdRef, Message};
+use crate::event::{Effect, EvdRef, Relayed};
 use crate::handle::Handle;
 
 impl<T: Transport> Device<T> {
-    /// Lets another device send the events of `flag` to an EVD, until it sends [`Message::Release`].
+    /// Lets another device send the events of `flag` to an EVD, until it sends [`Relayed::Release`].
     pub fn evd_hold(&mut self, evd: Handle, flag: DAT_EVD_FLAGS, subtype: u32) -> Result<EvdRef> {
         self.host.check_evd(evd, flag, subtype)?;
         self.host.hold_evd(EvdRef::Local(evd));
@@ -16,20 +16,20 @@ impl<T: Transport> Device<T> {
     }
 
     /// Carries out another device's [`Effect::Tell`]. The object `to` may have been freed since.
-    pub fn receive(&mut self, to: Handle, message: Message) {
+    pub fn receive(&mut self, to: Handle, message: Relayed) {
         let host = &mut self.host;
         match (message, host.evds.get_mut(to)) {
             // Its EP may have been freed while it was on the way, and then it is too late to withdraw it (SRQ-22).
-            (Message::Event(event), _)
+            (Relayed::Event(event), _)
                 if event.last_buffer_of().is_some_and(|ep| !host.eps.exists_anywhere(ep)) => {}
-            (Message::Event(event), Ok(_)) => host.push(to, event, true),
-            (Message::Release, Ok(evd)) => evd.count_user(-1, None),
-            (Message::Withdraw(ep), Ok(evd)) => evd.withdraw(ep),
-            (Message::QueryActivity(ep), Ok(evd)) => {
+            (Relayed::Event(event), Ok(_)) => host.push(to, event, true),
+            (Relayed::Release, Ok(evd)) => evd.count_user(-1, None),
+            (Relayed::Withdraw(ep), Ok(evd)) => evd.withdraw(ep),
+            (Relayed::QueryActivity(ep), Ok(evd)) => {
                 host.effects
-                    .push_back(Effect::Tell { to: ep, message: Message::Activity(evd.activity(&host.cnos)) });
+                    .push_back(Effect::Tell { to: ep, message: Relayed::Activity(evd.activity(&host.cnos)) });
             }
-            (Message::Activity(activity), _) if host.eps.get(to).is_ok() => {
+            (Relayed::Activity(activity), _) if host.eps.get(to).is_ok() => {
                 host.undelivered.note_activity(to.index, activity)
             }
             _ => {}

@@ -1,7 +1,7 @@
 //! Short cuts for nearly all traffic: transfers of one segment, on an EP that [is plain](Ep::is_plain).
 //!
-//! They decide nothing. Each either does just what the general path would, out of the same methods of the objects, or
-//! changes nothing and returns `None`. `tests/pair/short_cuts.rs` runs random programs both ways, and compares.
+//! Each either does just what the general path would, or changes nothing and returns `None`. They refuse nothing, so every
+//! error comes from the general path. `tests/pair/short_cuts.rs` runs random programs both ways, and compares.
 
 use rudapl_abi::{
     DAT_COMPLETION_SUPPRESS_FLAG, DAT_LMR_TRIPLET, DAT_RMR_TRIPLET, DCNT_EVD_DEQUEUE,
@@ -94,8 +94,9 @@ impl<T: Transport> Device<T> {
         )
     }
 
-    /// [`Device::dequeue_with`] on a device, from an EVD that is empty. The device's next completion goes to `take` without
-    /// being queued. It gives up if that is no ordinary success, or is not for this EVD. It leaves no effects.
+    /// [`Device::dequeue_with`] if the transport is offloaded and the EVD is empty. The adapter's next completion goes to
+    /// `take` without being queued. Says whether the adapter had one, and gives up if that is no ordinary success or is not
+    /// for this EVD. It leaves no effects.
     #[inline(always)]
     pub fn try_dequeue(&mut self, handle: Handle, take: impl Fn(Completion)) -> Option<bool> {
         let Host { evds, eps, srqs, .. } = &mut self.host;
@@ -123,7 +124,7 @@ impl<T: Transport> Device<T> {
     }
 }
 
-/// Completes what a device has reported, if that gives one completion on `evd`, which the caller dequeues at once.
+/// Completes what an adapter has reported, if that gives one completion on `evd`, which the caller dequeues at once.
 #[inline(always)]
 fn complete_for(
     evd: Handle,

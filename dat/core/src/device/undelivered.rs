@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Host;
 use crate::adapter::{Ending, Qp};
 use crate::ep::Receiving;
-use crate::event::{Effect, Evd, EvdRef, Message};
+use crate::event::{Effect, Evd, EvdRef, Relayed};
 use crate::ext::Change;
 use crate::srq::Srq;
 
@@ -47,7 +47,7 @@ impl Host {
                     self.undelivered.note_activity(qp, self.evds[evd.index].activity(&self.cnos))
                 }
                 EvdRef::Foreign(to) => {
-                    self.effects.push_back(Effect::Tell { to, message: Message::QueryActivity(ep.handle()) })
+                    self.effects.push_back(Effect::Tell { to, message: Relayed::QueryActivity(ep.handle()) })
                 }
                 EvdRef::None => {}
             }

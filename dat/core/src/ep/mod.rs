@@ -111,8 +111,8 @@ impl EpConfig {
     }
 }
 
-/// What the short cuts may do on an EP. It is all zeroes unless the EP [is plain](Ep::is_plain), so each has to make only
-/// one of these comparisons.
+/// What the short cuts may do on an EP. One that [is not plain](Ep::is_plain) has no room and null EVDs here. So a short
+/// cut that tests for room, or for the right EVD, has tested that the EP is plain too.
 #[derive(Clone, Copy, Default)]
 struct ShortCuts {
     is_plain: bool,
@@ -189,8 +189,8 @@ impl Ep {
         self.short_cuts.recv_evd.serial == evd.serial
     }
 
-    /// Must be called after any change to what it reads.
-    fn update_is_plain(&mut self) {
+    /// Must be called after any change to what it reads, which includes the growth of a queue.
+    fn update_short_cuts(&mut self) {
         let is_plain = self.state == EpState::Connected
             && !self.is_ending()
             && !self.requests.has_bind_or_doomed()
@@ -263,7 +263,7 @@ impl Ep {
 
     pub fn replace_ext(&mut self, ext: Option<Box<EpExt>>) -> Option<Box<EpExt>> {
         let old = std::mem::replace(&mut self.ext, ext);
-        self.update_is_plain();
+        self.update_short_cuts();
         old
     }
 }

@@ -166,6 +166,6 @@ impl Ep {
     pub fn modify(&mut self, config: EpConfig, mask: DAT_EP_PARAM_MASK) {
         self.recvs.change(&config, mask & DAT_EP_FIELD_EP_ATTR_SRQ_SOFT_HW != 0);
         self.config = config;
-        self.update_is_plain();
+        self.update_short_cuts();
     }
 }

@@ -16,7 +16,7 @@ use crate::compat::Compat;
 use crate::error::{Error, Result, ensure};
 use crate::event::{Completion, Notification};
 use crate::handle::Handle;
-use crate::memory::{KeyCache, Usage};
+use crate::memory::{KeyCache, Role};
 
 /// A watermark that never fires. It is `DAT_WATERMARK_INFINITE`, taken as unsigned.
 const NO_MARK: u32 = u32::MAX;
@@ -102,14 +102,14 @@ impl Ep {
         let flags = compat.known_bits("flags", dto.flags, known, 5)?;
         let (has_room, recv) =
             (self.recvs.assigned.len() < limits.recvs as usize, self.recvs.assigned.vacant());
-        keys.check(links.pz, dto.segments, Usage::Sink, &mut recv.buffer)?;
+        keys.check(links.pz, dto.segments, Role::Sink, &mut recv.buffer)?;
         if !has_room {
             return Err(queue_full("max_recv_dtos", limits.recvs));
         }
         (recv.cookie, recv.is_unsignalled) = (dto.cookie, flags & DAT_COMPLETION_UNSIGNALLED_FLAG != 0);
         let length = recv.buffer.length();
         self.commit_recv(length);
-        self.update_is_plain();
+        self.update_short_cuts();
         Ok(())
     }
 
@@ -135,7 +135,7 @@ impl Ep {
         offloaded: bool,
     ) -> Option<Segment> {
         let recv = self.recvs.assigned.spare(self.short_cuts.recvs)?;
-        let checked = keys.check_cached(self.config.links.pz, triplet, Usage::Sink, offloaded)?;
+        let checked = keys.check_cached(self.config.links.pz, triplet, Role::Sink, offloaded)?;
         checked.store(&mut recv.buffer);
         (recv.cookie, recv.is_unsignalled) = (cookie, false);
         self.commit_recv(checked.segment.length);
@@ -234,7 +234,7 @@ impl Ep {
         );
         (self.recvs.soft_mark, self.recvs.hard_mark) = (soft as u32, hard as u32);
         self.config.attr.srq_soft_hw = soft;
-        self.update_is_plain();
+        self.update_short_cuts();
         Ok(())
     }
 
@@ -250,7 +250,7 @@ impl Ep {
             (count > self.recvs.soft_mark, count > self.recvs.hard_mark && self.state.is_connected());
         if fires {
             self.recvs.soft_mark = NO_MARK;
-            self.update_is_plain();
+            self.update_short_cuts();
         }
         if breaks {
             log::warn!(

@@ -21,7 +21,7 @@ use crate::compat::Compat;
 use crate::error::{Error, Result, ensure};
 use crate::event::Completion;
 use crate::handle::Handle;
-use crate::memory::{Checked, KeyCache, Usage};
+use crate::memory::{Checked, KeyCache, Role};
 
 /// The flags that every request takes (DTO-11). The last only restates the default.
 const REQUEST_FLAGS: u32 = DAT_COMPLETION_SUPPRESS_FLAG
@@ -202,19 +202,19 @@ impl Ep {
             Error::InvalidParameter(1),
             "the EP's service_type is {has}, and the call needs {needs}"
         );
-        let (limit, most, usage) = match op.class() {
-            Operation::Send => ("the EP's max_request_iov", limits.send_segments, Usage::Source),
-            Operation::Read => ("the EP's max_rdma_read_iov", limits.read_segments, Usage::Sink),
-            _ => ("the EP's max_rdma_write_iov", limits.write_segments, Usage::Source),
+        let (limit, most, role) = match op.class() {
+            Operation::Send => ("the EP's max_request_iov", limits.send_segments, Role::Source),
+            Operation::Read => ("the EP's max_rdma_read_iov", limits.read_segments, Role::Sink),
+            _ => ("the EP's max_rdma_write_iov", limits.write_segments, Role::Source),
         };
         check_segment_count(dto.segments, limit, most)?;
         let takes_recv = op.takes_recv() || op.class() == Operation::Send;
         let flags = self.check_request_flags(dto.flags, takes_recv, compat, flags_argument)?;
         let request = self.requests.queue.vacant();
         describe(request, op, dto.cookie, flags);
-        keys.check(links.pz, dto.segments, usage, &mut request.buffer)?;
+        keys.check(links.pz, dto.segments, role, &mut request.buffer)?;
         // In DAT a Read's sink may be longer than the Read, which `fit_read` then cuts it down to.
-        let may_be_longer = usage == Usage::Sink && compat == Compat::Dat;
+        let may_be_longer = role == Role::Sink && compat == Compat::Dat;
         let (length, most) = (request.buffer.length(), limits.message_size);
         ensure!(
             length <= most || may_be_longer,
@@ -232,7 +232,7 @@ impl Ep {
     pub fn stage_bind(&mut self, rmr: Handle, bind: Bind) {
         self.staged().set_op(Op::Bind(Box::new(bind)));
         self.requests.binds.push_back((rmr, bind.key));
-        self.update_is_plain();
+        self.update_short_cuts();
     }
 
     /// Adds the staged request to the statistics, and returns whether it is doomed.
@@ -253,13 +253,13 @@ impl Ep {
 
     pub fn commit_staged(&mut self, is_doomed: bool) {
         self.requests.commit(is_doomed);
-        self.update_is_plain();
+        self.update_short_cuts();
     }
 
     // The short cut for a Send or a Write of one segment on a plain EP. After `None` the caller takes the general path.
 
-    /// [`Ep::stage`]'s checks, for a request whose flags at most suppress its event or make it unsignalled. They hold
-    /// only if the EP is plain.
+    /// [`Ep::stage`]'s checks, for a request whose flags at most suppress its event or make it unsignalled. The caller
+    /// still has to test that the EP is plain.
     #[inline(always)]
     pub fn check_plain(
         &self,
@@ -275,7 +275,7 @@ impl Ep {
         {
             return None;
         }
-        keys.check_cached(links.pz, triplet, Usage::Source, offloaded)
+        keys.check_cached(links.pz, triplet, Role::Source, offloaded)
     }
 
     /// Queues a request that has passed [`Ep::check_plain`], if the EP is plain and has room. Returns its number.
@@ -283,7 +283,7 @@ impl Ep {
     pub fn post_plain(&mut self, op: Op, checked: Checked, cookie: u64, flags: u32) -> Option<u64> {
         let (queue, operation) = (&mut self.requests.queue, Operation::of_request(&op));
         let seq = queue.tail();
-        // To write over a bind would take a call, which frees it.
+        // A slot that has held a bind still owns its `Box`. Freeing that is left to the general path.
         let request = queue.spare(self.short_cuts.requests).filter(|old| !matches!(old.op, Op::Bind(_)))?;
         // The mask changes nothing, but tells the compiler which flags are clear.
         describe(
@@ -333,7 +333,7 @@ impl Ep {
     /// The RMR and the new key of the bind that has just finished.
     pub fn finish_bind(&mut self) -> (Handle, u32) {
         let bind = self.requests.binds.pop_front().unwrap_or_default();
-        self.update_is_plain();
+        self.update_short_cuts();
         bind
     }
 
@@ -361,7 +361,7 @@ impl Ep {
             self.requests.queue.clear();
             (self.requests.silent_sends, self.requests.seen_idle_at) = (0, 0);
         }
-        self.update_is_plain();
+        self.update_short_cuts();
     }
 
     /// How many of the last Sends have completed without the program's learning of it: their events were suppressed,

@@ -261,7 +261,7 @@ impl Ep {
             }
             _ => {
                 (self.connection.ending, self.connection.is_graceful) = (Some(Ending::Disconnected), false);
-                self.update_is_plain();
+                self.update_short_cuts();
                 Ok(Disconnect::Abrupt)
             }
         }
@@ -273,7 +273,7 @@ impl Ep {
         let is_news = self.state.is_open() && !self.is_ending();
         if is_news {
             self.connection.ending = Some(ending);
-            self.update_is_plain();
+            self.update_short_cuts();
         }
         is_news
     }
@@ -330,6 +330,6 @@ impl Ep {
     fn set_state(&mut self, state: EpState) {
         log::trace!("EP {}: {:?} -> {state:?}", self.handle.index, self.state);
         self.state = state;
-        self.update_is_plain();
+        self.update_short_cuts();
     }
 }

@@ -105,8 +105,8 @@ pub struct Evd {
     /// It has a waiter or a CNO.
     has_listener: bool,
     overflowed: bool,
-    /// A wait that returns tells the program that its threshold of events is there. This is what
-    /// [`Evd::dequeued`] will be when all such events have been dequeued.
+    /// A wait that returns has told the program that its threshold of events is there, so those count as seen although
+    /// they are still queued. They are all gone once [`Evd::dequeued`] has reached this.
     seen_until: u64,
     /// The EPs, service points and IAs that send events here.
     users: u32,

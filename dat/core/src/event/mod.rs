@@ -76,7 +76,7 @@ pub enum Effect {
     /// Call a CNO's agent (CNO-8).
     Call { agent: Agent, evd: Handle },
     /// Give the message to [`Device::receive`] of the device that has the object `to`.
-    Tell { to: Handle, message: Message },
+    Tell { to: Handle, message: Relayed },
     /// Whoever sleeps on [`Device::arm`] must wake and ask again.
     Rearm,
     /// Give this key to [`Device::revoked`] of the IA's other devices. This one is done *before* letting go of the
@@ -86,7 +86,7 @@ pub enum Effect {
 
 /// What a device tells another, of any IA, whose EVD it uses for connection events or asynchronous events.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Message {
+pub enum Relayed {
     /// To the EVD: queue this event.
     Event(Event),
     /// To the EVD: it has one user fewer.
@@ -99,7 +99,7 @@ pub enum Message {
     Activity(Activity),
 }
 
-impl Message {
+impl Relayed {
     /// Whether it has to arrive before the consumer's call returns. The others only have to arrive in order.
     pub fn is_urgent(&self) -> bool {
         matches!(self, Self::Release | Self::Withdraw(_))

@@ -10,7 +10,7 @@ use crate::adapter::{Access, Buffer, Range, Registrar, Registration, Remote, Seg
 use crate::error::{Error, Result};
 use crate::memory::Memory;
 
-/// Words that a device or a peer may write at any time. Drop it only once the transport has let go of them.
+/// Words that an adapter or a peer may write at any time. Drop it only once the transport has let go of them.
 pub(crate) struct Scratch {
     all: Box<[AtomicU64]>,
     first: usize,
@@ -19,7 +19,7 @@ pub(crate) struct Scratch {
     registrar: Arc<dyn Registrar>,
 }
 
-/// The largest page. A device's registration can keep whole pages from a forked child, so ours share none.
+/// The largest page. An adapter's registration can keep whole pages from a forked child, so ours share none.
 const PAGE: usize = if cfg!(target_arch = "x86_64") { 4096 } else { 65536 };
 
 impl Memory {

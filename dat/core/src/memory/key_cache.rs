@@ -21,7 +21,7 @@ const LINES: usize = 1024;
 
 /// What a transfer does to its local segments.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Usage {
+pub(crate) enum Role {
     Source,
     Sink,
 }
@@ -43,7 +43,7 @@ impl Checked {
     }
 }
 
-/// Some devices count their keys in the high bits and some in the low. A multiplicative hash spreads both.
+/// Some adapters count their keys in the high bits and some in the low. A multiplicative hash spreads both.
 #[inline]
 fn line_of(key: u32) -> usize {
     (key.wrapping_mul(0x9e37_79b1) >> (32 - LINES.ilog2())) as usize
@@ -59,13 +59,13 @@ impl KeyCache {
         &mut self,
         pz: Handle,
         triplets: &[DAT_LMR_TRIPLET],
-        usage: Usage,
+        role: Role,
         buffer: &mut Buffer,
     ) -> Result<()> {
         (buffer.pz, buffer.epoch) = (pz.serial, self.memory.epoch());
         buffer.clear();
         for triplet in triplets.iter().filter(|triplet| triplet.segment_length > 0) {
-            let (segment, region) = self.check_segment(pz, triplet, usage, 3)?;
+            let (segment, region) = self.check_segment(pz, triplet, role, 3)?;
             match triplets {
                 [_] => buffer.set_single(segment, region.is_direct),
                 _ => buffer.add(segment, region.is_direct).ok_or_else(|| {
@@ -77,13 +77,13 @@ impl KeyCache {
     }
 
     /// [`KeyCache::check`] for the short cuts. It gives up unless the segment is not empty, its LMR is in the cache,
-    /// and all is well. An `offloaded` transport is spared the epoch, since its device checks the keys again.
+    /// and all is well. An `offloaded` transport is spared the epoch, since its adapter checks the keys again.
     #[inline(always)]
     pub fn check_cached(
         &self,
         pz: Handle,
         triplet: &DAT_LMR_TRIPLET,
-        usage: Usage,
+        role: Role,
         offloaded: bool,
     ) -> Option<Checked> {
         let epoch = (!offloaded).then(|| self.memory.epoch());
@@ -91,7 +91,7 @@ impl KeyCache {
         if region.registration.local_key != triplet.lmr_context {
             return None;
         }
-        Some(Checked { segment: region.plain_segment(pz, triplet, usage)?, pz: pz.serial, epoch })
+        Some(Checked { segment: region.plain_segment(pz, triplet, role)?, pz: pz.serial, epoch })
     }
 
     /// Checks one segment of argument number `argument`. Returns it as the transport names it, and its LMR.
@@ -99,12 +99,12 @@ impl KeyCache {
         &mut self,
         pz: Handle,
         triplet: &DAT_LMR_TRIPLET,
-        usage: Usage,
+        role: Role,
         argument: u32,
     ) -> Result<(Segment, &Arc<Region>)> {
-        let (denied, foreign) = match usage {
-            Usage::Source => (DAT_PRIVILEGES_READ, DAT_PROTECTION_READ),
-            Usage::Sink => (DAT_PRIVILEGES_WRITE, DAT_PROTECTION_WRITE),
+        let (denied, foreign) = match role {
+            Role::Source => (DAT_PRIVILEGES_READ, DAT_PROTECTION_READ),
+            Role::Sink => (DAT_PRIVILEGES_WRITE, DAT_PROTECTION_WRITE),
         };
         let (key, denied) = (triplet.lmr_context, Error::PrivilegesViolation(denied));
         let line = self.load(key);
@@ -119,8 +119,8 @@ impl KeyCache {
         let segment = region.segment(triplet).ok_or_else(|| {
             region.exposed().outside(triplet.virtual_address, triplet.segment_length, argument)
         })?;
-        if !region.is_assured(usage) {
-            self.check_pages(region, segment, usage, denied)?;
+        if !region.is_assured(role) {
+            self.check_pages(region, segment, role, denied)?;
         }
         Ok((segment, region))
     }
@@ -142,7 +142,7 @@ impl KeyCache {
 
     /// What a peer reaches with a key.
     pub fn exposed(&mut self, key: u32) -> Option<Exposed> {
-        // Nearly every device gives an LMR one key for both uses.
+        // Nearly every adapter gives an LMR one key for both uses.
         let line = self.load(key);
         let region = self.lines[line].as_ref().filter(|region| region.registration.remote_key == key);
         region.map(|region| region.exposed()).or_else(|| self.memory.exposed(key))
@@ -157,15 +157,15 @@ impl KeyCache {
         line_of(key)
     }
 
-    /// For an LMR that does not allow `usage` everywhere: it must have the privilege, and this segment's pages must allow it.
+    /// For an LMR that does not allow `role` everywhere: it must have the privilege, and this segment's pages must allow it.
     #[cold]
-    fn check_pages(&self, region: &Region, segment: Segment, usage: Usage, denied: Error) -> Result<()> {
+    fn check_pages(&self, region: &Region, segment: Segment, role: Role, denied: Error) -> Result<()> {
         let Segment { address, length, key } = segment;
-        let (access, verb) = match usage {
-            Usage::Source => (Access::LOCAL_READ, "read"),
-            Usage::Sink => (Access::LOCAL_WRITE, "written"),
+        let (access, verb) = match role {
+            Role::Source => (Access::LOCAL_READ, "read"),
+            Role::Sink => (Access::LOCAL_WRITE, "written"),
         };
-        let has_privilege = usage == Usage::Source || region.range.access.contains(access);
+        let has_privilege = role == Role::Source || region.range.access.contains(access);
         ensure!(has_privilege, denied, "lmr_context {key:#x} lacks DAT_MEM_PRIV_LOCAL_WRITE_FLAG");
         let address = region.range.address + (address - region.registration.origin);
         let is_allowed = self.memory.registrar().allows(address, length.into(), access);

@@ -9,7 +9,7 @@ use rudapl_abi::{
     DCNT_IA_LMR_FREE,
 };
 
-use super::{Memory, Tables, Usage};
+use super::{Memory, Role, Tables};
 use crate::adapter::{Access, Allocated, Buffer, Range, Registration, Segment};
 use crate::error::{Error, Result, ensure, refused, require};
 use crate::handle::{Handle, Kind};
@@ -85,9 +85,9 @@ pub(crate) struct Region {
     pub is_direct: bool,
     /// False once its keys have been revoked.
     is_live: AtomicBool,
-    /// For each [`Usage`], whether both the privileges and all the pages allow it.
+    /// For each [`Role`], whether both the privileges and all the pages allow it.
     is_assured: [bool; 2],
-    /// For each [`Usage`], the serial of its PZ if [`Region::plain_segment`] allows that use, and otherwise [`NO_PZ`].
+    /// For each [`Role`], the serial of its PZ if [`Region::plain_segment`] allows that use, and otherwise [`NO_PZ`].
     plain_in: [AtomicU32; 2],
     /// Held for reading while core itself copies into the LMR. `dat_lmr_free` waits on it for such a copy to end, since
     /// on verbs it takes no device's lock.
@@ -141,8 +141,8 @@ impl Region {
     }
 
     /// Whether both its privileges and all its pages allow that use.
-    pub fn is_assured(&self, usage: Usage) -> bool {
-        self.is_assured[usage as usize]
+    pub fn is_assured(&self, role: Role) -> bool {
+        self.is_assured[role as usize]
     }
 
     /// A segment that is not empty as the transport names it, if the bytes are all inside (DTO-13).
@@ -152,12 +152,12 @@ impl Region {
         Some(Segment { address: self.locate(triplet.virtual_address, length)?, length, key })
     }
 
-    /// [`Region::segment`] if nothing else has to be checked: the LMR is live, is in `pz`, is assured for `usage`, and
+    /// [`Region::segment`] if nothing else has to be checked: the LMR is live, is in `pz`, is assured for `role`, and
     /// has the same addresses for the consumer and the transport.
     #[inline(always)]
-    pub fn plain_segment(&self, pz: Handle, triplet: &DAT_LMR_TRIPLET, usage: Usage) -> Option<Segment> {
+    pub fn plain_segment(&self, pz: Handle, triplet: &DAT_LMR_TRIPLET, role: Role) -> Option<Segment> {
         let &DAT_LMR_TRIPLET { virtual_address: address, segment_length: length, lmr_context: key } = triplet;
-        let is_plain = self.plain_in[usage as usize].load(Ordering::Relaxed) == pz.serial;
+        let is_plain = self.plain_in[role as usize].load(Ordering::Relaxed) == pz.serial;
         // An address in front of the LMR wraps around to an offset behind it.
         (is_plain && length > 0 && self.offset(address.wrapping_sub(self.base), length).is_some())
             .then_some(Segment { address, length, key })

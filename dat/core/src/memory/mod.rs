@@ -16,7 +16,7 @@ use rudapl_abi::{
 };
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::key_cache::{Checked, KeyCache, Usage};
+pub(crate) use self::key_cache::{Checked, KeyCache, Role};
 use self::lmr::Lmr;
 pub(crate) use self::lmr::{Exposed, Region};
 pub use self::lmr::{Freed, LmrInfo, LmrSource};

@@ -120,7 +120,7 @@ impl Memory {
                 (rmr.window.take(), rmr.bindings().map(|binding| binding.key).collect::<Vec<_>>());
             (window, keys.into_iter().filter_map(|key| Some(tables.exposed(key)?.range)).collect::<Vec<_>>())
         };
-        // First, since a device refuses to deregister a region that still has a window.
+        // First, since an adapter refuses to deregister a region that still has a window.
         window.into_iter().for_each(|window| self.registrar.free_window(window));
         let is_being_copied =
             ranges.iter().any(|range| self.registrar.is_being_copied(range.address, range.length));
@@ -196,7 +196,7 @@ impl Memory {
         let mut tables = self.tables();
         let Some(&rmr) = tables.by_remote_key.get(&key) else { return };
         let Ok(rmr) = tables.rmrs.get_mut(rmr) else { return };
-        // A device may report the Recv before the bind that it undoes.
+        // An adapter may report the Recv before the bind that it undoes.
         let pending = rmr.pending.iter_mut().map(|(_, binding)| binding);
         let binding = pending.chain([&mut rmr.bound]).find_map(|slot| slot.take_if(|bound| bound.key == key));
         tables.release(binding);

@@ -90,7 +90,7 @@ impl Raw {
         result.unwrap_or_else(|| locked.refuse(kind))
     }
 
-    /// The device that it has last belonged to, and its object, for core to check. That may be null, or of any kind.
+    /// The device and the object that the handle's slot names. Core has to check the object, which may be null or of any kind.
     #[inline(always)]
     pub fn unchecked<T: Adapter>(self) -> Option<(&'static LockedDevice<T>, Handle)> {
         LockedDevice::of(Slot::at(self.0)?)

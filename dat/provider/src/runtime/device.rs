@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use rudapl_abi::{DAT_AGENT_FUNC, DAT_OS_WAIT_PROXY_AGENT};
-use rudapl_core::{Agent, Device, Effect, Handle, Issuer, Message};
+use rudapl_core::{Agent, Device, Effect, Handle, Issuer, Relayed};
 use rustix::thread::futex;
 use smallvec::SmallVec;
 
@@ -62,7 +62,7 @@ pub struct DeviceState<T: 'static> {
     pub(super) sleepers: Sleepers,
     pub(super) yielding: Yielding,
     /// Messages for other devices. One thread at a time sends them, so that they stay in order.
-    outbox: VecDeque<(Handle, Message)>,
+    outbox: VecDeque<(Handle, Relayed)>,
     is_sending: bool,
     pub(super) issuer: Arc<dyn Issuer>,
     pub(super) background: Option<Thread>,
@@ -212,8 +212,8 @@ impl<T: Adapter> LockedDevice<T> {
         }
     }
 
-    /// [`LockedDevice::with`] for the short cut of a post, which does not poll. That says whether it has left effects, or
-    /// gives up and changes nothing. This gives up too if it would have to wait for the lock, and then returns false.
+    /// Runs the short cut of a post under the lock, and says whether it has done the post. It has not if the lock is busy,
+    /// or if `call` gives up with `None`. Otherwise `call` says whether it has left effects.
     #[inline(always)]
     pub fn post_with(&self, call: impl FnOnce(&mut Device<T>) -> Option<bool>) -> bool {
         let Some(mut place) = self.try_lock() else { return false };
@@ -282,7 +282,7 @@ impl<T: Adapter> LockedDevice<T> {
     }
 
     /// Gives a message to the device that has the object `to`. If that one panics, the caller still goes on.
-    pub fn tell(to: Handle, message: Message) {
+    pub fn tell(to: Handle, message: Relayed) {
         Self::catch_panic(|| Self::owning(to)?.with(|state| state.device.receive(to, message)));
     }
 }
@@ -341,7 +341,7 @@ impl<T: Adapter> DeviceState<T> {
         (tasks, revoked)
     }
 
-    fn next_message(&mut self) -> Option<(Handle, Message)> {
+    fn next_message(&mut self) -> Option<(Handle, Relayed)> {
         self.is_sending = !self.outbox.is_empty();
         self.outbox.pop_front()
     }

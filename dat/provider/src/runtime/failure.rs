@@ -41,7 +41,8 @@ impl<T: Adapter> LockedDevice<T> {
         result
     }
 
-    /// The same, unless the lock does not come free in time. The device's effects are left for its next call.
+    /// The same, unless the lock does not come free in time. The caller sees to it that the device's effects
+    /// are carried out, for instance by [`LockedDevice::with`].
     pub fn try_with<R>(
         &self,
         patience: Duration,

@@ -114,10 +114,11 @@ impl Slot {
     #[inline(always)]
     pub fn at(handle: DAT_HANDLE) -> Option<&'static Self> {
         let offset = handle.addr().wrapping_sub(slots().as_ptr().addr());
-        // Both sizes are powers of two, so one test finds an offset that is too large or is not aligned.
+        // One test finds an offset that is too large or is not aligned.
+        const { assert!(size_of::<Slots>().is_power_of_two()) };
         let is_slot = offset & !(size_of::<Slots>() - size_of::<Self>()) == 0;
-        // SAFETY: the address is a slot's, and so came from `Slot::to_c` or by arithmetic from one that did.
-        is_slot.then(|| unsafe { &*handle.cast::<Self>() })
+        // SAFETY: the address is that of one of the array's slots.
+        is_slot.then(|| unsafe { &*slots().as_ptr().with_addr(handle.addr()) })
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use rudapl_abi::{
     DAT_RESOURCE_MEMORY, logging,
 };
 use rudapl_core::{
-    AsyncEvd, Compat, Depths, Device, Error, EvdRef, Handle, Issuer, Kind, Memory, Message, Result,
+    AsyncEvd, Compat, Depths, Device, Error, EvdRef, Handle, Issuer, Kind, Memory, Relayed, Result,
 };
 use smallvec::SmallVec;
 
@@ -25,7 +25,8 @@ use crate::runtime::sleepers::{Sleepers, Task, Tasks};
 use crate::runtime::stat;
 use crate::{Adapter, OpenError, explain};
 
-/// How long a thread that has one device's lock waits for another's, before it sees who waits for its own.
+/// How long a thread that has one device's lock tries for another's. Then it lets go of its own, or does the work that
+/// others wait for there, so that two such threads do not block each other.
 const TURN: Duration = Duration::from_micros(20);
 
 /// What the devices of an IA share.
@@ -246,7 +247,7 @@ impl<T: Adapter> LockedDevice<T> {
     /// Undoes [`LockedDevice::hold_evd`], after a call that has failed.
     pub fn release_evd(evd: EvdRef) {
         if let EvdRef::Foreign(evd) = evd {
-            Self::tell(evd, Message::Release);
+            Self::tell(evd, Relayed::Release);
         }
     }
 

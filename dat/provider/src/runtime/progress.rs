@@ -106,7 +106,7 @@ enum Plan {
     Rest,
 }
 
-struct Thread {
+struct BackgroundState {
     /// The count of polls when it last looked.
     seen: u64,
     /// Likewise, that of waits that were released.
@@ -117,7 +117,7 @@ struct Thread {
     was_ticking: bool,
 }
 
-impl Thread {
+impl BackgroundState {
     fn step<T: Adapter>(&mut self, state: &mut DeviceState<T>) -> Plan {
         let handed_over = state.sleepers.background_woke();
         let has_waited = std::mem::replace(&mut self.wakes, state.sleepers.wakes()) != self.wakes;
@@ -170,7 +170,7 @@ fn run_or_fail<T: Adapter>(locked: &LockedDevice<T>, device: Handle, wakeups: &W
 }
 
 fn run<T: Adapter>(locked: &LockedDevice<T>, device: Handle, wakeups: &Wakeups) {
-    let mut background = Thread { seen: 0, wakes: 0, credit: 0, next_credit: 0, was_ticking: false };
+    let mut background = BackgroundState { seen: 0, wakes: 0, credit: 0, next_credit: 0, was_ticking: false };
     while let Some(plan) =
         locked.with(|state| (state.handle == device).then(|| background.step(state))).flatten()
     {

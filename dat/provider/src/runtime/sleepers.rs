@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rudapl_core::{Agent, Handle, Message};
+use rudapl_core::{Agent, Handle, Relayed};
 use smallvec::SmallVec;
 
 use crate::os::wakeups::{Wakeups, Watcher};
@@ -17,7 +17,7 @@ pub enum Task {
     WakeFutex(Handle),
     Call(Agent, Handle),
     /// Gives one message to the device that has this object.
-    Tell(Handle, Message),
+    Tell(Handle, Relayed),
     /// Empties the outbox.
     SendOutbox,
     /// Carries out the effects of another device, which has this handle.

@@ -1,6 +1,6 @@
 //! How a target hears of Writes and Reads, for target-side completion and for counters.
 //!
-//! A device tells the target nothing, so the initiator does, with nothing but Writes, Reads and Sends. That works
+//! An adapter tells the target nothing, so the initiator does, with nothing but Writes, Reads and Sends. That works
 //! alike on every link. Each end has a ring of records that the other writes, behind the transfer that a record is
 //! about. The writer learns of free places by reading the ring's position, so the target never has to send.
 
@@ -55,7 +55,7 @@ impl Mailbox {
     }
 }
 
-/// The EPs of a device that have a mailbox. A device that writes a record wakes nobody, and nor does a
+/// The EPs of a device that have a mailbox. An adapter that writes a record wakes nobody, and nor does a
 /// peer that frees a place, so a timer looks for both.
 #[derive(Default)]
 pub(crate) struct Mailboxes {

@@ -67,7 +67,7 @@ pub(super) struct Outbound {
     asking: bool,
     /// The last answer freed nothing, so the next question waits for the timer.
     resting: bool,
-    /// It has been stuck, and has sped the timer up, since the peer last took a record.
+    /// The timer has been sped up because requests were stuck. That is done once, until the peer takes a record.
     was_stuck: bool,
     /// The consumer's requests that are not complete.
     posted: u32,
@@ -215,7 +215,7 @@ impl Mailbox {
             }
         }
         let outbound = &mut self.outbound;
-        // Its LMR may be gone when its turn comes, so a device must check the key and not be handed the bytes.
+        // Its LMR may be gone when its turn comes, so an adapter must check the key and not be handed the bytes.
         if let Some(newest) = outbound.backlog.back_mut() {
             newest.request.buffer.is_direct = false;
         }

@@ -1,6 +1,6 @@
 //! Multi-receive buffers.
 //!
-//! A device puts one message in a Recv, and iWARP tells a message's length only at its end. So a message first lands
+//! An adapter puts one message in a Recv, and iWARP tells a message's length only at its end. So a message first lands
 //! in a slot of ours, and is packed once it is whole. A slow or dead sender therefore holds no part of a buffer, and
 //! a buffer's release cannot come before one of its messages.
 
@@ -31,7 +31,7 @@ use crate::ep::{Ep, EpConfig, EpState, queue_full};
 use crate::error::{Error, Result, count_in, ensure, refused};
 use crate::event::{EvdRef, Notification};
 use crate::handle::{Handle, Kind};
-use crate::memory::Usage;
+use crate::memory::Role;
 use crate::srq::Srq;
 
 /// The multi-receive buffers of an EP or an SRQ.
@@ -73,9 +73,9 @@ pub(crate) struct MultiSpec {
 }
 
 /// Checks the largest message of a multi-receive queue, which is in argument number `argument`.
-fn check_message_size(device: &Capabilities, size: u32, argument: u32) -> Result<()> {
-    ensure!(!device.is_iwarp_device(), Error::ModelNotSupported, "iWARP devices have no multi-receive");
-    let most = DAT_RUDAPL_MAX_MULTI_MESSAGE.min(device.max_message_size);
+fn check_message_size(adapter: &Capabilities, size: u32, argument: u32) -> Result<()> {
+    ensure!(!adapter.is_iwarp_device(), Error::ModelNotSupported, "iWARP devices have no multi-receive");
+    let most = DAT_RUDAPL_MAX_MULTI_MESSAGE.min(adapter.max_message_size);
     count_in("the max_message_size of multi-receive", size, 1..=most, argument).map(drop)
 }
 
@@ -258,7 +258,7 @@ impl<T: Transport> Device<T> {
         })?;
         let is_disconnected = ep.is_some_and(|ep| ep.state() == EpState::Disconnected);
         let is_over = srq.map_or(is_disconnected, |srq| srq.has_failed());
-        let (_, region) = host.keys.check_segment(pz, &recv.segment, Usage::Sink, 2)?;
+        let (_, region) = host.keys.check_segment(pz, &recv.segment, Role::Sink, 2)?;
         let open = Open::new(region.clone(), recv)?;
         room?;
         let Multi { owner, spec: MultiSpec { is_shared, .. }, .. } = host.ext.multis[id];
@@ -282,7 +282,7 @@ impl<T: Transport> Device<T> {
         Ok(())
     }
 
-    /// Lets more messages arrive: gives a device the idle slots, or else wakes the connections that wait.
+    /// Lets more messages arrive: gives an adapter the idle slots, or else wakes the connections that wait.
     pub(crate) fn refill(&mut self, owner: Handle) {
         let Self { host, transport, .. } = self;
         let Some(id) = host.multi_of(owner) else { return };

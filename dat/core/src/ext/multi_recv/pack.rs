@@ -141,7 +141,7 @@ impl Host {
             && let Some((message, _)) = arrived.first_mut()
         {
             if message.completion.fault.is_some() {
-                self.hand_over(id, 0);
+                self.report_oldest(id, 0);
                 continue;
             }
             let Some(open) = buffers.front_mut() else { return };
@@ -154,7 +154,7 @@ impl Host {
                 log::warn!("EP {}: a message of {} bytes is larger than its buffer", ep.index, sink.length);
                 (message.completion.fault, message.completion.length) = (Some(Fault::LocalLength), 0);
                 (message.completion.operation, message.notice) = (Operation::Recv, None);
-                self.hand_over(id, 0);
+                self.report_oldest(id, 0);
                 self.forget_messages(id, ep.index);
                 self.eps[ep.index].extended().is_overrun = self.eps[ep.index].state().is_open();
                 self.ended(ep.index, Ending::Broken);
@@ -162,7 +162,7 @@ impl Host {
                 (open.filled, open.messages, message.completion.cookie) =
                     (end, open.messages + 1, open.cookie);
                 let is_spent = open.is_spent();
-                self.hand_over(id, address);
+                self.report_oldest(id, address);
                 if is_spent {
                     self.release_first(id, None);
                 }
@@ -173,7 +173,7 @@ impl Host {
     }
 
     /// Reports the oldest message that has arrived.
-    fn hand_over(&mut self, id: ExtQueue, address: u64) {
+    fn report_oldest(&mut self, id: ExtQueue, address: u64) {
         let multi = &mut self.ext.multis[id];
         let ticket = multi.arrived.first_ticket();
         let Some((Arrived { slot, completion, notice }, _)) = multi.arrived.pop() else { return };

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::ext::scratch::Scratch;
 use crate::memory::Memory;
 
-/// What a device's slots may pin, and their least and greatest number: for an EP, and for an SRQ.
+/// What an adapter's slots may pin, and their least and greatest number: for an EP, and for an SRQ.
 const BUDGETS: [(usize, usize, usize); 2] = [(1 << 20, 2, 64), (8 << 20, 8, 1024)];
 
 /// Marks the number of a message that has been set aside.
@@ -21,7 +21,7 @@ const ASIDE: usize = 1 << (usize::BITS - 1);
 pub(crate) struct RecvSlots {
     zone: Zone,
     size: u32,
-    /// A device has all of its slots in one block. Software makes one for each message that arrives at once.
+    /// An adapter has all of its slots in one block. Software makes one for each message that arrives at once.
     blocks: Slab<Scratch>,
     per_block: usize,
     idle: Vec<usize>,
@@ -31,8 +31,8 @@ pub(crate) struct RecvSlots {
 impl RecvSlots {
     pub fn new(memory: &Memory, spec: &MultiSpec, offloaded: bool) -> Result<Self> {
         let (budget, least, most) = BUDGETS[usize::from(spec.is_shared)];
-        let device = memory.capabilities();
-        let room = if spec.is_shared { device.max_recv_per_srq } else { device.max_dto_per_ep };
+        let adapter = memory.capabilities();
+        let room = if spec.is_shared { adapter.max_recv_per_srq } else { adapter.max_dto_per_ep };
         let count = (budget / spec.message_size as usize).clamp(least, most).min(room as usize);
         let per_block = if offloaded { count } else { 1 };
         let mut slots = Self {
@@ -49,7 +49,7 @@ impl RecvSlots {
         Ok(slots)
     }
 
-    /// How many a device may hold at once.
+    /// How many an adapter may hold at once.
     pub fn depth(&self) -> u32 {
         self.per_block as u32
     }

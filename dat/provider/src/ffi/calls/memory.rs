@@ -124,7 +124,7 @@ fn revoke<T: Adapter>(
     let (ia, handle) = object.ia::<T>(kind)?;
     let freed = free(&ia.memory, handle);
     match &freed {
-        // A device has seen to it. Its provider must stay off the device's lock here: a `malloc` hook may be the caller,
+        // An adapter has seen to it. Its provider must stay off the device's lock here: a `malloc` hook may be the caller,
         // from inside a verbs call that holds that lock.
         _ if T::OFFLOADED => {}
         Ok(freed) => ia.revoke(&freed.keys),

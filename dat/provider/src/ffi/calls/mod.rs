@@ -1,6 +1,7 @@
 //! The DAT calls: each turns C's arguments into core's, and core's result into C's.
 //!
-//! The only rules of DAT here are about C's side: which pointers may be null, and which are not read at all.
+//! The only rules of DAT here are about what core never sees: which pointers may be null or are not read, and the values
+//! that describe the process and its sockets (LMR-1, SP-9) or the provider itself (IA-9, V2-5).
 
 #![forbid(unsafe_code)]
 #![allow(clippy::too_many_arguments, reason = "the signatures are DAT's")]

@@ -78,12 +78,12 @@ pub fn dat_srq_post_recv<T: Adapter>(
     segments: Segments,
     cookie: u64,
 ) -> Option<DAT_RETURN> {
-    let mut status = DAT_SUCCESS;
+    let mut result = Ok(());
     post::<T>(srq, length, segments, |device, srq, segment| {
-        status = status_of(|| "dat_srq_post_recv", device.try_srq_post(srq, segment, cookie)?);
+        result = device.try_srq_post(srq, segment, cookie)?;
         Some(false)
-    })
-    .map(|_| status)
+    })?;
+    Some(status_of(|| "dat_srq_post_recv", result))
 }
 
 #[inline(always)]

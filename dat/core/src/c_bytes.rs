@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::net::SocketAddr;
 
-/// Where a [`CBytes`] is, for as long as their owner lives. Address 0 is nothing.
+/// Where such bytes are, for as long as their owner lives. Address 0 is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CSlice {
     pub address: usize,

@@ -53,8 +53,8 @@ pub use {
     ep::{Dto, EpAttr, EpChange, EpInfo, EpLinks, EpOption, EpState},
     error::{Error, NOTE_REASON, Result, check_mask},
     event::{
-        Activity, Agent, Cno, CnoInfo, Completion, Effect, Evd, EvdInfo, EvdRef, Event, MAX_EVD_QLEN, Proxy,
-        Relayed, Signal,
+        Activity, Agent, Cno, Completion, Effect, Evd, EvdInfo, EvdRef, Event, MAX_EVD_QLEN, Proxy, Relayed,
+        Signal,
     },
     ext::{CounterWait, Depths, ExtAttr, ExtEvent, LookupEvent, MultiRecv, Notice, Reading, Sink},
     handle::{Handle, Issuer, Kind},

@@ -189,9 +189,25 @@ impl Srq {
         Ok(())
     }
 
-    /// Adds `change` to the number of outstanding buffers (SRQ-7).
-    pub fn count_outstanding(&mut self, change: i32) {
-        self.outstanding = self.outstanding.wrapping_add_signed(change);
+    /// A buffer has been posted, and is outstanding from now on (SRQ-7).
+    pub fn count_post(&mut self) {
+        self.outstanding += 1;
+    }
+
+    /// A buffer's completion has been dequeued or discarded, and so it is no longer outstanding.
+    #[inline(always)]
+    pub fn reap(&mut self) {
+        self.outstanding -= 1;
+    }
+
+    /// Takes a buffer of the consumer's that has passed the checks. See [`Srq::add`].
+    #[inline(always)]
+    pub fn post(
+        &mut self,
+        fill: impl FnOnce(&mut Recv),
+        hand_over: Option<impl FnOnce(u32, &Buffer) -> Result<(), Refusal>>,
+    ) -> Result<()> {
+        self.add(fill, hand_over).map(|()| self.count_post())
     }
 
     /// Makes a buffer available, which `fill` writes. An offloaded SRQ is given `hand_over`, which passes the buffer and its
@@ -244,12 +260,12 @@ impl Srq {
     }
 
     pub fn has_waiting(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.waiting.entries().is_empty()
     }
 
     /// There is a new buffer. Returns the EP that has waited longest, whose turn it is.
     pub fn next_waiting(&mut self) -> Option<Qp> {
-        self.waiting.pop().inspect(|_| self.posts_to_waiting += 1)
+        self.waiting.pop().map(|(_, qp)| qp).inspect(|_| self.posts_to_waiting += 1)
     }
 
     /// Counts that change while the program still posts or dequeues the SRQ's buffers. `ep/undelivered.rs` watches them.
@@ -289,7 +305,7 @@ impl Srq {
         }
         log::warn!("SRQ {} is in the error state", self.handle.index);
         self.is_armed = false;
-        Some((self.handle, std::iter::from_fn(|| self.waiting.pop()).collect()))
+        Some((self.handle, std::iter::from_fn(|| self.waiting.pop()).map(|(_, qp)| qp).collect()))
     }
 
     fn check_operational(&self) -> Result<()> {

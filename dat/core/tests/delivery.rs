@@ -8,6 +8,7 @@ mod sim;
 
 use std::time::{Duration, Instant};
 
+use crate::common::Dequeue;
 use rudapl_abi::*;
 use rudapl_core::*;
 

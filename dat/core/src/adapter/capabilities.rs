@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use rudapl_abi::{DAT_IB_SERVICE_TYPE_UD, DAT_SERVICE_TYPE, DAT_SERVICE_TYPE_RC};
 
+use crate::error::{Error, Result, ensure, refused};
+
 /// What an adapter is and can do. A count of 0 means that it lacks the feature.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the limits are DAT_IA_ATTR's")]
@@ -57,12 +59,15 @@ impl Capabilities {
         self.read_sink_exposed
     }
 
-    /// The largest message of an EP of this service type: 0 if the adapter lacks the type, `None` if it is no type.
-    pub(crate) fn max_message_size_of(&self, service_type: DAT_SERVICE_TYPE) -> Option<u32> {
-        match service_type {
-            DAT_SERVICE_TYPE_RC => Some(self.max_message_size),
-            DAT_IB_SERVICE_TYPE_UD => Some(self.max_datagram_size),
-            _ => None,
-        }
+    /// The largest message of an EP of this service type, which is in argument number `argument`.
+    pub(crate) fn max_message_size_of(&self, service_type: DAT_SERVICE_TYPE, argument: u32) -> Result<u32> {
+        let invalid = Error::InvalidParameter(argument);
+        let size = match service_type {
+            DAT_SERVICE_TYPE_RC => self.max_message_size,
+            DAT_IB_SERVICE_TYPE_UD => self.max_datagram_size,
+            _ => return Err(refused!(invalid, "service_type is {service_type}, and must be RC or UD")),
+        };
+        ensure!(size > 0, Error::ModelNotSupported, "service_type is {service_type}, which the IA lacks");
+        Ok(size)
     }
 }

@@ -18,7 +18,7 @@ pub struct QueueSpec {
     pub max_recv_segments: u32,
     pub max_reads_in: u32,
     pub max_reads_out: u32,
-    /// It matters which of its messages are solicited; see [`Host::solicited`].
+    /// It matters which of its messages are solicited; see [`Host::solicited`](crate::Host::solicited).
     pub solicited_wait: bool,
 }
 

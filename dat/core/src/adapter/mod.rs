@@ -17,7 +17,7 @@ pub use self::work::{
 };
 use crate::error::Error;
 
-/// Names an endpoint to the transport. Small and dense; reused once [`Transport::close`] has returned.
+/// Names an endpoint to the transport. Small and dense; reused once [`Transport::close`](crate::Transport::close) has returned.
 pub type Qp = u32;
 /// Names a shared receive queue to the transport. Small and dense.
 pub type SrqId = u32;

@@ -40,7 +40,7 @@ pub struct Destination {
 pub struct Bind {
     /// The window; it may have been freed since the post, which fails the bind.
     pub window: Window,
-    /// From [`Registrar::next_key`].
+    /// From [`Registrar::next_key`](crate::Registrar::next_key).
     pub key: u32,
     /// The registration that holds the range; `None` unbinds.
     pub region: Option<Registration>,
@@ -85,6 +85,12 @@ impl Default for Op {
 }
 
 impl Op {
+    /// An RDMA Write as DAT has it.
+    #[inline(always)]
+    pub(crate) fn write(target: &DAT_RMR_TRIPLET) -> Self {
+        Self::Write { remote: Remote::of(target), immediate: None }
+    }
+
     /// Whether it uses one of the peer's Recvs.
     #[inline]
     pub fn takes_recv(&self) -> bool {
@@ -262,22 +268,23 @@ pub enum Arrival {
     Datagram,
 }
 
-/// An ordinary completion of an adapter's, which [`Transport::poll_now`] offers.
+/// An ordinary completion of an adapter's, which [`Transport::poll_now`](crate::Transport::poll_now) offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields are the arguments of the methods named")]
 pub enum Success {
-    /// Stands for [`Host::completed`] of the oldest request alone.
+    /// Stands for [`Host::completed`](crate::Host::completed) of the oldest request alone.
     Request { qp: Qp },
-    /// A Send has arrived. Stands for [`Host::taken`] if there is a `token`, and then for [`Host::received`].
+    /// A Send has arrived. Stands for [`Host::taken`](crate::Host::taken) if there is a `token`, and then for
+    /// [`Host::received`](crate::Host::received).
     Recv { qp: Qp, token: Option<u32>, length: u32 },
 }
 
-/// The answer to [`Host::claim`].
+/// The answer to [`Host::claim`](crate::Host::claim).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Claim {
-    /// [`Host::recv_buffer`] is the message's.
+    /// [`Host::recv_buffer`](crate::Host::recv_buffer) is the message's.
     Ready,
-    /// There is no buffer. [`Transport::recv_posted`] tells when to ask again.
+    /// There is no buffer. [`Transport::recv_posted`](crate::Transport::recv_posted) tells when to ask again.
     Wait,
     /// There never will be one. Core breaks the connection; the sender should see [`Fault::RemoteResponder`].
     Refused,

@@ -35,7 +35,7 @@ impl Host {
         }
         self.stop_connect_timer(qp);
         let is_active = self.eps[qp].state() == EpState::Active;
-        self.count(if is_active { DCNT_IA_CM_ACTIVE_EST } else { DCNT_IA_CM_PASSIVE_EST });
+        self.memory.count(if is_active { DCNT_IA_CM_ACTIVE_EST } else { DCNT_IA_CM_PASSIVE_EST });
         let (data, ep) = (self.ext_established(qp, data), &mut self.eps[qp]);
         let event = Event::Connection {
             number: DAT_CONNECTION_EVENT_ESTABLISHED,
@@ -210,7 +210,7 @@ impl<T: Transport> Device<T> {
             self.open_queues(qp, handshake, |transport, host, spec, data| {
                 transport.connect(host, qp, spec, to, data)
             })?;
-            self.host.count(DCNT_IA_CM_REQ_TX);
+            self.host.memory.count(DCNT_IA_CM_REQ_TX);
         } else {
             self.ext_connect(qp, &attempt, now)?;
         }
@@ -232,9 +232,9 @@ impl<T: Transport> Device<T> {
         handshake: Handshake<'_>,
         open: impl FnOnce(&mut T, &mut Host, &QueueSpec, &[u8]) -> Result<(), Refusal>,
     ) -> Result<()> {
-        let state = if handshake.request.is_some() { EpState::CompletionPending } else { EpState::Active };
+        let is_connect = handshake.request.is_none();
         self.ext_open(qp, self.host.queue_spec(qp)?, handshake, |Self { host, transport, .. }, spec, data| {
-            let before = host.eps[qp].open(state);
+            let before = host.eps[qp].open(is_connect);
             open(transport, host, spec, data).map_err(|refusal| {
                 host.eps[qp].undo_open(before);
                 refusal.refuse("make the connection", DAT_RESOURCE_TEP)
@@ -304,7 +304,7 @@ impl<T: Transport> Device<T> {
             host.deliver(host.eps[qp].links().connect_evd, event);
         }
         if ended.has_async_event {
-            host.count(DCNT_IA_ASYNC_ERROR);
+            host.memory.count(DCNT_IA_ASYNC_ERROR);
             host.deliver(host.async_evd, Event::last_buffer(handle));
         }
     }

@@ -116,7 +116,7 @@ impl Host {
             None => create(None),
         }?;
         self.attach(ep.index);
-        self.count(DCNT_IA_EP_CREATE);
+        self.memory.count(DCNT_IA_EP_CREATE);
         Ok(ep)
     }
 
@@ -127,7 +127,7 @@ impl Host {
         self.count_ep_user(&config, -1);
         self.release_evd(config.links.connect_evd);
         self.memory.release_pz(config.links.pz);
-        self.count(DCNT_IA_EP_FREE);
+        self.memory.count(DCNT_IA_EP_FREE);
     }
 }
 

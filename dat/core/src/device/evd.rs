@@ -29,10 +29,7 @@ impl Host {
     /// Queues an event on an EVD of this device, and deals with an overflow (EVD-24, EVD-25).
     #[inline(never)]
     pub(crate) fn push(&mut self, handle: Handle, event: Event, notifies: bool) {
-        // A consumer that has stopped dequeuing can lose only those of which there may be any number.
-        let is_vital =
-            event.posted_completion().is_none() && !matches!(event, Event::Async { .. } | Event::Bind { .. });
-        let overflow = self.evds[handle.index].push(event, is_vital);
+        let overflow = self.evds[handle.index].push(event);
         if notifies {
             self.evds[handle.index].notify(&mut self.cnos, &mut self.effects);
         }
@@ -86,7 +83,7 @@ impl Host {
             ep.count_queued(-1);
         }
         if let Some(Ok(srq)) = completion.srq.get().map(|srq| self.srqs.get_mut(srq)) {
-            srq.count_outstanding(-1);
+            srq.reap();
         }
     }
 
@@ -136,7 +133,7 @@ impl<T: Transport> Device<T> {
         let qlen = host.ext_depth(QueueKind::Evd, qlen, 2)?;
         cno.map(|cno| host.cnos.get(cno)).transpose()?;
         let evd = host.evds.try_insert(Kind::Evd, |evd| Evd::new(evd, qlen, flags, host.compat))?;
-        host.count(DCNT_IA_EVD_CREATE);
+        host.memory.count(DCNT_IA_EVD_CREATE);
         self.evd_modify_cno(evd, cno).map(|()| evd)
     }
 
@@ -164,7 +161,7 @@ impl<T: Transport> Device<T> {
         if let Some(cno) = evd.info().cno.get() {
             host.cnos[cno.index].remove_evd(handle, true, &mut host.effects);
         }
-        host.count(DCNT_IA_EVD_FREE);
+        host.memory.count(DCNT_IA_EVD_FREE);
         self.run_actions();
         Ok(())
     }
@@ -206,12 +203,9 @@ impl<T: Transport> Device<T> {
     }
 
     /// `dat_evd_dequeue` (EVD-5, EVD-6). An EVD that is empty polls the transport first.
-    pub fn evd_dequeue(&mut self, evd: Handle) -> Result<Event> {
-        self.dequeue_with(evd, Event::Dto, |event| event)
-    }
-
-    /// The same, but gives a completion to `take` and any other event to `take_other`. That spares a completion being
-    /// moved about as an [`Event`], which is much larger.
+    ///
+    /// A completion goes to `take`, and any other event to `take_other`. That spares a completion being moved about as an
+    /// [`Event`], which is much larger.
     #[inline(always)]
     pub fn dequeue_with<R>(
         &mut self,

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use rudapl_abi::{
     DAT_ASYNC_ERROR_IA_CATASTROPHIC, DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, DAT_EVENT_NUMBER,
-    DAT_IA_CATASTROPHIC_ERROR, DAT_IA_OTHER_ERROR, DAT_TIMEOUT, DAT_TIMEOUT_INFINITE, DCNT_IA_ALL_COUNTERS,
-    DCNT_IA_ASYNC_ERROR,
+    DAT_IA_CATASTROPHIC_ERROR, DAT_IA_OTHER_ERROR, DAT_TIMEOUT, DAT_TIMEOUT_INFINITE, DCNT_IA_ASYNC_ERROR,
 };
 
 use super::MAX_OBJECTS;
@@ -46,8 +45,6 @@ pub struct Host {
     pub(crate) timers: BTreeSet<(Instant, Action)>,
     /// What is to be done once the lock is free.
     pub(crate) effects: VecDeque<Effect>,
-    /// The IA's statistics, as far as they are this device's doing.
-    pub(crate) counters: Box<[u64; DCNT_IA_ALL_COUNTERS as usize]>,
     /// The IA's address for events and queries, and the copy that `dat_ia_query` hands out.
     pub(super) address: CBytes,
     pub(super) queried_address: CBytes,
@@ -95,7 +92,6 @@ impl Host {
             actions: VecDeque::new(),
             timers: BTreeSet::new(),
             effects: VecDeque::new(),
-            counters: Box::new([0; _]),
             address: CBytes::address(address),
             queried_address: CBytes::address(address),
             is_default: true,
@@ -159,13 +155,9 @@ impl Host {
         self.effects.push_back(Effect::Revoked(key));
     }
 
-    pub(crate) fn count(&mut self, counter: u32) {
-        self.counters[counter as usize] += 1;
-    }
-
     /// Queues an asynchronous event (IA-8).
     pub(crate) fn raise(&mut self, number: DAT_EVENT_NUMBER, object: Handle, reason: u32) {
-        self.count(DCNT_IA_ASYNC_ERROR);
+        self.memory.count(DCNT_IA_ASYNC_ERROR);
         self.deliver(self.async_evd, Event::Async { number, object, reason });
     }
 

@@ -21,7 +21,7 @@ use crate::sp::{Cr, CrInfo, Sp, SpInfo, port_of};
 impl Host {
     /// A request has reached a listener.
     pub fn requested(&mut self, incoming: Incoming<'_>) {
-        self.count(DCNT_IA_CM_REQ_RX);
+        self.memory.count(DCNT_IA_CM_REQ_RX);
         let Incoming { id, listener, remote, data, .. } = incoming;
         if let Err(error) = self.create_cr(listener, id, remote, incoming.service_type(), data) {
             log::warn!("refused a connection request from {remote}: {error}");
@@ -56,13 +56,13 @@ impl Host {
         let cr = Cr { request, remote, service_type, data: data.into(), qualifier, ep, c_address, c_data };
         let cr = self.crs.insert(|_| cr).inspect_err(|_| _ = makes_eps.then(|| self.remove_ep(ep.index)))?;
         if let Ok(ep) = self.eps.get_mut(ep) {
-            ep.set_passive_state(if makes_eps { EpState::Tentative } else { EpState::Passive });
+            ep.join_request();
         }
         if kind == Kind::Rsp {
             let rsp = &mut self.sps[listener];
             (rsp.is_spent, rsp.info.ep) = (true, ep);
         }
-        self.count(DCNT_IA_SP_CR);
+        self.memory.count(DCNT_IA_SP_CR);
         let local_address = self.address.as_c().address;
         self.push(evd, Event::Request { sp, cr, qualifier, local_address, service_type }, true);
         Ok(())
@@ -73,7 +73,7 @@ impl Host {
         let cr = self.crs.remove(index);
         match self.eps.get_mut(cr.ep) {
             Ok(ep) if ep.state() == EpState::Tentative => self.remove_ep(cr.ep.index),
-            Ok(ep) => ep.set_passive_state(EpState::Unconnected),
+            Ok(ep) => ep.release(),
             Err(_) => {}
         }
         cr.request
@@ -91,7 +91,7 @@ impl<T: Transport> Device<T> {
         self.host.check_evd(evd, DAT_EVD_CR_FLAG, DAT_INVALID_HANDLE_EVD_CR)?;
         check_mask("flags", flags, DAT_PSP_PROVIDER_FLAG, 4)?;
         let psp = self.listen(Kind::Psp, qualifier, evd, flags == DAT_PSP_PROVIDER_FLAG, Handle::NULL)?;
-        self.host.count(if qualifier.is_some() { DCNT_IA_PSP_CREATE } else { DCNT_IA_PSP_CREATE_ANY });
+        self.host.memory.count(if qualifier.is_some() { DCNT_IA_PSP_CREATE } else { DCNT_IA_PSP_CREATE_ANY });
         Ok(psp)
     }
 
@@ -102,9 +102,9 @@ impl<T: Transport> Device<T> {
         state.map_or(Ok(()), |state| state.must_be(EpState::Unconnected))?;
         let rsp = self.listen(Kind::Rsp, Some(qualifier), evd, ep.is_none(), ep.unwrap_or_default())?;
         if let Some(ep) = ep {
-            self.host.eps[ep.index].set_passive_state(EpState::Reserved);
+            self.host.eps[ep.index].reserve();
         }
-        self.host.count(DCNT_IA_RSP_CREATE);
+        self.host.memory.count(DCNT_IA_RSP_CREATE);
         Ok(rsp)
     }
 
@@ -150,7 +150,7 @@ impl<T: Transport> Device<T> {
             Ok(Sp { handle, kind, info, is_spent: false, _address: address })
         })?;
         host.hold_evd(EvdRef::Local(evd));
-        host.count(DCNT_IA_CM_LISTEN);
+        host.memory.count(DCNT_IA_CM_LISTEN);
         Ok(sp)
     }
 
@@ -168,7 +168,7 @@ impl<T: Transport> Device<T> {
     pub fn sp_free(&mut self, kind: Kind, sp: Handle) -> Result<()> {
         self.sp_query(kind, sp)?;
         self.destroy_sp(sp.index);
-        self.host.count(if kind == Kind::Rsp { DCNT_IA_RSP_FREE } else { DCNT_IA_PSP_FREE });
+        self.host.memory.count(if kind == Kind::Rsp { DCNT_IA_RSP_FREE } else { DCNT_IA_PSP_FREE });
         Ok(())
     }
 
@@ -178,7 +178,7 @@ impl<T: Transport> Device<T> {
         self.host.release_evd(EvdRef::Local(sp.info.evd));
         // An RSP that has had no request gives its EP back (EP-9).
         if let (false, Ok(ep)) = (sp.is_spent, self.host.eps.get_mut(sp.info.ep)) {
-            ep.set_passive_state(EpState::Unconnected);
+            ep.release();
         }
     }
 
@@ -221,7 +221,7 @@ impl<T: Transport> Device<T> {
         }
         self.host.eps[qp].set_local_qual(qualifier);
         self.host.crs.remove(handle.index);
-        self.host.count(DCNT_IA_SP_CR_ACCEPTED);
+        self.host.memory.count(DCNT_IA_SP_CR_ACCEPTED);
         self.run_actions();
         Ok(())
     }
@@ -231,7 +231,7 @@ impl<T: Transport> Device<T> {
         self.host.crs.get(cr)?;
         count_in("private_data_size", data.len(), 0..=self.host.memory.capabilities().max_reject_data, 2)?;
         let request = self.host.discard_cr(cr.index);
-        self.host.count(DCNT_IA_SP_CR_REJECTED);
+        self.host.memory.count(DCNT_IA_SP_CR_REJECTED);
         self.drive(|transport, host| transport.reject(host, request, Some(data)));
         Ok(())
     }

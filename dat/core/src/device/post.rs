@@ -30,21 +30,9 @@ impl<T: Transport> Device<T> {
         self.submit(ep.index)
     }
 
-    /// `dat_ep_post_rdma_write`, and the IB extensions' form with immediate data.
-    pub fn post_write(
-        &mut self,
-        ep: Handle,
-        dto: Dto<'_>,
-        target: &DAT_RMR_TRIPLET,
-        immediate: Option<u32>,
-    ) -> Result<()> {
-        ensure!(
-            immediate.is_none() || self.host.memory.capabilities().immediate_data,
-            Error::ModelNotSupported,
-            "the IA has no immediate data"
-        );
-        let length =
-            self.stage(ep, Op::Write { remote: Remote::of(target), immediate }, dto, 6)?.buffer.length();
+    /// `dat_ep_post_rdma_write`.
+    pub fn post_write(&mut self, ep: Handle, dto: Dto<'_>, target: &DAT_RMR_TRIPLET) -> Result<()> {
+        let length = self.stage(ep, Op::write(target), dto, 6)?.buffer.length();
         fit_target(self.host.compat, length, target)?;
         self.submit(ep.index)
     }
@@ -98,12 +86,7 @@ impl<T: Transport> Device<T> {
             "va_type is DAT_VA_TYPE_ZB, which on this IA needs an RMR for one EP"
         );
         // A bind is checked like an empty Write, and then takes that one's place.
-        self.stage(
-            ep,
-            Op::Write { remote: Remote::default(), immediate: None },
-            Dto { segments: &[], ..dto },
-            8,
-        )?;
+        self.stage(ep, Op::write(&DAT_RMR_TRIPLET::default()), Dto { segments: &[], ..dto }, 8)?;
         let bind =
             self.host.memory.begin_bind(rmr, self.host.eps[ep.index].links().pz, lmr, triplet, access)?;
         self.host.eps[ep.index].stage_bind(rmr, bind);

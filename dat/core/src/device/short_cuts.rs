@@ -38,8 +38,7 @@ impl<T: Transport> Device<T> {
         if target.is_some_and(|target| length > target.segment_length) && host.compat == Compat::Dat {
             return None;
         }
-        let op =
-            || remote.map_or(Op::Send { invalidate: None }, |remote| Op::Write { remote, immediate: None });
+        let op = || target.map_or(Op::Send { invalidate: None }, Op::write);
         if ep.is_plain() && ep.requests().len() == 0 && transport.finish_now(qp, source, remote) {
             let finished = ep.finish_at_post(op(), length, cookie, flags);
             if let Some(evd) = ep.report_to(&finished) {
@@ -88,10 +87,7 @@ impl<T: Transport> Device<T> {
             checked.store(&mut recv.buffer);
             recv.cookie = cookie;
         };
-        Some(
-            srq.add(fill, hand_over(&mut self.transport, handle.index))
-                .inspect(|()| srq.count_outstanding(1)),
-        )
+        Some(srq.post(fill, hand_over(&mut self.transport, handle.index)))
     }
 
     /// [`Device::dequeue_with`] if the transport is offloaded and the EVD is empty. The adapter's next completion goes to
@@ -142,7 +138,7 @@ fn complete_for(
         Success::Recv { token: Some(token), length, .. } if ep.is_plain_for_recvs_on(evd) => {
             let srq = srqs.at_or_blank(ep.links().srq.index).filter(|srq| !srq.is_armed())?;
             let cookie = srq.take(token)?.cookie;
-            srq.count_outstanding(-1);
+            srq.reap();
             Some(ep.recv_completion(cookie, Ok(length), Arrival::Send))
         }
         _ => None,

@@ -101,7 +101,7 @@ impl<T: Transport> Device<T> {
                 created.map(|()| srq).map_err(|refusal| refusal.refuse("make the SRQ", DAT_RESOURCE_SRQ))
             })
         })?;
-        host.count(DCNT_IA_SRQ_CREATE);
+        host.memory.count(DCNT_IA_SRQ_CREATE);
         Ok(srq)
     }
 
@@ -124,7 +124,7 @@ impl<T: Transport> Device<T> {
         self.host.ext_on(Change::SrqFreed(index));
         let pz = self.host.srqs.remove(index).info().pz;
         self.host.memory.release_pz(pz);
-        self.host.count(DCNT_IA_SRQ_FREE);
+        self.host.memory.count(DCNT_IA_SRQ_FREE);
     }
 
     /// `dat_srq_query`. Like the next, it polls, so that it knows of the buffers that an adapter has used.
@@ -183,8 +183,7 @@ impl<T: Transport> Device<T> {
         let Self { host, transport, .. } = self;
         let srq = host.srqs.get_mut(handle)?;
         let recv = srq.check_post(segments, cookie, &mut host.keys)?;
-        srq.add(|slot| *slot = recv, hand_over(transport, handle.index))?;
-        srq.count_outstanding(1);
+        srq.post(|slot| *slot = recv, hand_over(transport, handle.index))?;
         if let Some(qp) = srq.next_waiting() {
             // The buffer is assigned here, so that nobody can take it from the EP whose turn it is.
             host.eps[qp].stop_waiting();
@@ -205,7 +204,7 @@ impl<T: Transport> Device<T> {
         }
         // It is flushed at once. Programs post such a Recv to mark the end of the EP's completions (EP-48).
         ep.assign(self.host.srqs[srq.index].check_post(dto.segments, dto.cookie, keys)?);
-        self.host.srqs[srq.index].count_outstanding(1);
+        self.host.srqs[srq.index].count_post();
         self.host.flush(qp, true);
         Ok(())
     }

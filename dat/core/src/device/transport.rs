@@ -131,7 +131,7 @@ pub trait Transport: Send + 'static {
     fn finish_sending(&mut self, _host: &mut Host, _qp: Qp) -> bool {
         true
     }
-    /// A Recv was added to [`Host::recvs`]. Unless offloaded, called only after [`Claim::Wait`].
+    /// A Recv was added to [`Host::recvs`]. Unless offloaded, called only after [`Claim::Wait`](crate::Claim::Wait).
     fn recv_posted(&mut self, host: &mut Host, qp: Qp);
     /// Unless offloaded: a key has been revoked. Once this returns, no peer reaches memory through it.
     fn revoked(&mut self, _host: &mut Host, _key: u32) {}

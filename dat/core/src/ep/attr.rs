@@ -12,7 +12,7 @@ use rudapl_abi::{
 use super::EpLinks;
 use crate::adapter::Capabilities;
 use crate::compat::Compat;
-use crate::error::{Error, Result, count_in, ensure, refused};
+use crate::error::{Error, Result, count_in, ensure};
 use crate::event::Notification;
 use crate::ext::ExtAttr;
 use crate::handle::Handle;
@@ -144,15 +144,7 @@ impl EpAttr {
     ) -> Result<Limits> {
         let (invalid, check) = (Error::InvalidParameter(argument), Check { compat, argument });
         let (has_srq, has_rdma) = (links.srq != Handle::NULL, self.service_type == DAT_SERVICE_TYPE_RC);
-        let service_type = self.service_type;
-        let message_size = adapter
-            .max_message_size_of(service_type)
-            .ok_or_else(|| refused!(invalid, "service_type is {service_type}, and must be RC or UD"))?;
-        ensure!(
-            message_size > 0,
-            Error::ModelNotSupported,
-            "service_type is {service_type}, which the IA lacks"
-        );
+        let message_size = adapter.max_message_size_of(self.service_type, argument)?;
         count_in("max_message_size", self.max_message_size, 0..=adapter.max_message_size, argument)?;
         if has_rdma {
             count_in("max_rdma_size", self.max_rdma_size, 0..=adapter.max_message_size, argument)?;

@@ -95,14 +95,15 @@ impl EpChange {
 }
 
 impl Ep {
-    /// Checks the mask of a change against the EP's state, and returns the fields that are to change.
-    fn changeable(
+    /// Checks the mask of a change against the EP's state. Returns what the change makes of the EP's objects and
+    /// attributes, and the fields that it does change.
+    pub fn changed(
         &self,
         mask: DAT_EP_PARAM_MASK,
-        attr: &EpAttr,
+        change: &EpChange,
         adapter: &Capabilities,
         compat: Compat,
-    ) -> Result<DAT_EP_PARAM_MASK> {
+    ) -> Result<(EpChange, DAT_EP_PARAM_MASK)> {
         ensure!(
             mask & REFUSED == 0,
             Error::InvalidParameter(2),
@@ -132,34 +133,14 @@ impl Ep {
             }
             Ok(())
         };
+        let (attr, most_in, most_out) =
+            (&change.attr, adapter.max_rdma_read_per_ep_in, adapter.max_rdma_read_per_ep_out);
         let (size, reads_in, reads_out) =
             (attr.max_rdma_size.into(), attr.max_rdma_read_in.into(), attr.max_rdma_read_out.into());
         check(DAT_EP_FIELD_EP_ATTR_MAX_RDMA_SIZE, "max_rdma_size", size, adapter.max_message_size)?;
-        check(
-            DAT_EP_FIELD_EP_ATTR_MAX_RDMA_READ_IN,
-            "max_rdma_read_in",
-            reads_in,
-            adapter.max_rdma_read_per_ep_in,
-        )?;
-        check(
-            DAT_EP_FIELD_EP_ATTR_MAX_RDMA_READ_OUT,
-            "max_rdma_read_out",
-            reads_out,
-            adapter.max_rdma_read_per_ep_out,
-        )?;
-        Ok(allowed)
-    }
-
-    /// What `change` makes of the EP's objects and attributes, and the fields that it does change.
-    pub fn changed(
-        &self,
-        mask: DAT_EP_PARAM_MASK,
-        change: &EpChange,
-        adapter: &Capabilities,
-        compat: Compat,
-    ) -> Result<(EpChange, DAT_EP_PARAM_MASK)> {
-        let mask = self.changeable(mask, &change.attr, adapter, compat)?;
-        Ok((change.apply(mask, EpChange { links: self.config.links, attr: self.config.attr }), mask))
+        check(DAT_EP_FIELD_EP_ATTR_MAX_RDMA_READ_IN, "max_rdma_read_in", reads_in, most_in)?;
+        check(DAT_EP_FIELD_EP_ATTR_MAX_RDMA_READ_OUT, "max_rdma_read_out", reads_out, most_out)?;
+        Ok((change.apply(allowed, EpChange { links: self.config.links, attr: self.config.attr }), allowed))
     }
 
     /// Applies a change that has passed every check.

@@ -244,7 +244,7 @@ impl Ep {
         let is_doomed = is_read && self.config.limits.reads_out == 0 && self.state != EpState::Disconnected;
         if is_doomed {
             log::error!(
-                "EP {} cannot carry out an RDMA Read or an atomic: its max_rdma_read_out is 0",
+                "EP {} cannot carry out a {operation:?}: its max_rdma_read_out is 0",
                 self.handle.index
             );
         }

@@ -142,10 +142,20 @@ pub(crate) struct Ended {
 }
 
 impl Ep {
-    /// An RSP or a connection request takes the EP (EP-8, EP-20, EP-21), or with `Unconnected` lets it go (EP-9, EP-12).
-    pub fn set_passive_state(&mut self, state: EpState) {
-        debug_assert!(!self.state.is_open() && !state.is_open());
-        self.set_state(state);
+    /// An RSP takes the unconnected EP (EP-8).
+    pub fn reserve(&mut self) {
+        self.set_state(EpState::Reserved);
+    }
+
+    /// A connection request takes it: that of its RSP, or the one that the provider has made it for (EP-20, EP-21).
+    pub fn join_request(&mut self) {
+        self.set_state(if self.state == EpState::Reserved { EpState::Passive } else { EpState::Tentative });
+    }
+
+    /// Its RSP or its request lets it go (EP-9, EP-12).
+    pub fn release(&mut self) {
+        debug_assert!(!self.state.is_open());
+        self.set_state(EpState::Unconnected);
     }
 
     /// While an RSP or a request has it, it cannot be freed (EP-16).
@@ -174,8 +184,14 @@ impl Ep {
         })
     }
 
-    /// Enters `state` before the transport makes the queues. Returns the old state, for [`Ep::undo_open`].
-    pub fn open(&mut self, state: EpState) -> EpState {
+    /// The transport is about to make the queues, for a connect or else for an accept. Returns the old state, for
+    /// [`Ep::undo_open`]. Only a reliable connection has a handshake.
+    pub fn open(&mut self, is_connect: bool) -> EpState {
+        let state = match is_connect {
+            _ if !self.is_rc() => EpState::Connected,
+            true => EpState::Active,
+            false => EpState::CompletionPending,
+        };
         let before = self.state;
         self.connection.is_reached = false;
         self.set_state(state);

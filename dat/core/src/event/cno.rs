@@ -30,14 +30,6 @@ pub enum Proxy {
     Signal(Box<dyn Signal>),
 }
 
-/// What `dat_cno_query` reports (CNO-14).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CnoInfo {
-    None,
-    Agent(Agent),
-    Descriptor(DAT_FD),
-}
-
 pub struct Cno {
     handle: Handle,
     proxy: Proxy,
@@ -55,13 +47,9 @@ impl Cno {
         Self { handle, proxy, evds: 0, waiters: 0, triggered: None, dismissals: 0 }
     }
 
-    /// `dat_cno_query`.
-    pub fn info(&self) -> CnoInfo {
-        match &self.proxy {
-            Proxy::None => CnoInfo::None,
-            Proxy::Agent(agent) => CnoInfo::Agent(*agent),
-            Proxy::Signal(signal) => CnoInfo::Descriptor(signal.descriptor()),
-        }
+    /// What `dat_cno_query` reports (CNO-14).
+    pub fn proxy(&self) -> &Proxy {
+        &self.proxy
     }
 
     /// It can be freed only with no EVD and no waiter (CNO-11).

@@ -28,7 +28,7 @@ pub enum EvdRef {
     None,
     /// An EVD of this device.
     Local(Handle),
-    /// An EVD of another device or IA, from [`Device::evd_hold`]. Only connection and asynchronous events go there.
+    /// An EVD of another device or IA, from [`Device::evd_hold`](crate::Device::evd_hold). Only connection and asynchronous events go there.
     Foreign(Handle),
 }
 
@@ -273,11 +273,14 @@ impl Evd {
         Ok(())
     }
 
-    /// Queues an event. A full EVD keeps it all the same, within [`OVERFLOW_ROOM`] or if it `is_vital` (EVD-24).
-    pub(crate) fn push(&mut self, event: Event, is_vital: bool) -> Option<Overflow> {
+    /// Queues an event. A full EVD keeps it all the same (EVD-24). Beyond [`OVERFLOW_ROOM`] it drops the kinds that can come
+    /// without end, and still keeps those that are bounded by the number of objects, such as a connection's.
+    pub(crate) fn push(&mut self, event: Event) -> Option<Overflow> {
+        let is_endless =
+            event.posted_completion().is_some() || matches!(event, Event::Async { .. } | Event::Bind { .. });
         let is_full = self.is_full();
         let is_new = !std::mem::replace(&mut self.overflowed, is_full);
-        if !is_vital && self.queue.len() >= self.qlen as usize + OVERFLOW_ROOM {
+        if is_endless && self.queue.len() >= self.qlen as usize + OVERFLOW_ROOM {
             return Some(Overflow { is_new, dropped: Some(event) });
         }
         self.queue.push(event);

@@ -6,7 +6,7 @@ mod queue;
 
 use rudapl_abi::{DAT_ASYNC_ERROR_EP_BROKEN, DAT_EP_TRANSFER_TO_ERROR, DAT_EVENT_NUMBER, DAT_SERVICE_TYPE};
 
-pub use self::cno::{Agent, Cno, CnoInfo, Proxy, Signal};
+pub use self::cno::{Agent, Cno, Proxy, Signal};
 pub use self::evd::{Evd, EvdInfo, EvdRef, MAX_EVD_QLEN};
 pub(crate) use self::evd::{Notification, Overflow};
 use crate::adapter::{Fault, Operation};
@@ -75,11 +75,11 @@ pub enum Effect {
     Wake(Handle),
     /// Call a CNO's agent (CNO-8).
     Call { agent: Agent, evd: Handle },
-    /// Give the message to [`Device::receive`] of the device that has the object `to`.
+    /// Give the message to [`Device::receive`](crate::Device::receive) of the device that has the object `to`.
     Tell { to: Handle, message: Relayed },
-    /// Whoever sleeps on [`Device::arm`] must wake and ask again.
+    /// Whoever sleeps on [`Device::arm`](crate::Device::arm) must wake and ask again.
     Rearm,
-    /// Give this key to [`Device::revoked`] of the IA's other devices. This one is done *before* letting go of the
+    /// Give this key to [`Device::revoked`](crate::Device::revoked) of the IA's other devices. This one is done *before* letting go of the
     /// lock, since the event that tells of it is queued already (DEV-6).
     Revoked(u32),
 }
@@ -91,7 +91,7 @@ pub enum Relayed {
     Event(Event),
     /// To the EVD: it has one user fewer.
     Release,
-    /// To the EVD: this EP has been freed, and its [`Event::last_buffer`] goes with it.
+    /// To the EVD: this EP has been freed, and its `Event::last_buffer` goes with it.
     Withdraw(Handle),
     /// To the EVD: this EP wants to know how the program is using it.
     QueryActivity(Handle),
@@ -123,8 +123,8 @@ pub struct Completion {
     pub srq: Handle,
     pub cookie: u64,
     pub length: u32,
-    /// Of a Recv, its immediate data or the invalidated key. Of a Write or a Read, 1 if it has used up one of
-    /// the peer's Recvs, as a Send does.
+    /// Of a Recv, the value that came with the message, such as the key that it has invalidated. Of a Write or a Read, 1 if
+    /// it has used up one of the peer's Recvs, as a Send does. Only an extension makes it do that.
     pub value: u32,
     pub operation: Operation,
     pub fault: Option<Fault>,

@@ -15,7 +15,7 @@ use crate::device::{Action, Device, Handshake, Host, Transport};
 use crate::ep::{Ended, EpConfig, EpState, FinishedRequest};
 use crate::error::{Error, Result, ensure};
 use crate::event::{Completion, EvdRef, Event};
-use crate::ext::mailbox::Greeting;
+use crate::ext::mailbox::{Greeting, Mailbox};
 use crate::ext::multi_recv::Arrived;
 use crate::ext::rma_counter::Bound;
 use crate::handle::Handle;
@@ -49,7 +49,7 @@ impl EpExt {
     /// If an extension adds requests of its own: how many of the consumer's are outstanding, and whether any request
     /// has yet to reach the EP's queue.
     pub fn requests(&self) -> Option<(u32, bool)> {
-        self.mailbox.as_ref().map(|mailbox| (mailbox.posted(), mailbox.is_waiting()))
+        self.mailbox.as_deref().map(Mailbox::requests)
     }
 
     /// Whether `dat_ep_post_recv` is allowed.
@@ -218,12 +218,14 @@ impl Host {
 
     /// How many of the consumer's buffers can still take messages.
     pub(crate) fn ext_available(&self, id: ExtQueue) -> u32 {
-        self.ext.multis[id].available()
+        self.ext.multis[id].buffers.len() as u32
     }
 
     /// A count that changes whenever one of the EP's messages that an extension holds finds a buffer.
     pub(crate) fn ext_receiving(&self, qp: Qp) -> u64 {
-        self.eps[qp].multi().map_or(0, |id| self.ext.multis[id].progress())
+        let first =
+            self.eps[qp].multi().and_then(|id| self.ext.multis[id].arrived.entries().first_key_value());
+        first.map_or(0, |(&ticket, _)| ticket)
     }
 
     /// An event of the extensions' has been taken off `evd`.
@@ -281,10 +283,7 @@ impl<T: Transport> Device<T> {
             return false;
         }
         let request = std::mem::take(ep.staged());
-        ep.mailbox_mut()
-            .into_iter()
-            .zip([request])
-            .for_each(|(mailbox, request)| mailbox.post(request, is_doomed));
+        ep.mailbox_mut().expect("it has just been seen").post(request, is_doomed);
         self.post_backlog(qp);
         true
     }

@@ -3,10 +3,10 @@
 //! The rest of core knows them only by the types in this file, which it stores and does not look into, and by the
 //! methods in `hooks.rs`. `scripts/check-layers` keeps it so.
 
-mod atomics;
 mod devices;
 mod hooks;
 mod ib_counters;
+mod ib_rdma;
 mod lmr_alloc;
 mod mailbox;
 mod multi_recv;

@@ -85,7 +85,7 @@ impl Ep {
 
 impl Host {
     /// The peer has finished so many Writes and Reads with this key. Empty ones have none.
-    pub(crate) fn count_transfers(&mut self, qp: Qp, key: Option<u32>, amounts: [u64; 2]) {
+    pub(super) fn count_transfers(&mut self, qp: Qp, key: Option<u32>, amounts: [u64; 2]) {
         let (ep, RmaCounters { table, lmrs, .. }) = (&self.eps[qp], &mut self.ext.rma_counters);
         let exposed = key.filter(|_| !lmrs.is_empty()).and_then(|key| self.keys.exposed(key));
         let of_lmr =
@@ -105,7 +105,7 @@ impl Host {
     }
 
     /// The EP's connection has broken.
-    pub(crate) fn count_error(&mut self, qp: Qp) {
+    pub(super) fn count_error(&mut self, qp: Qp) {
         let mut concerned: Vec<_> = self.ext.rma_counters.of(&self.eps[qp], &self.memory).collect();
         concerned.sort_by_key(|handle| handle.serial);
         concerned.dedup();

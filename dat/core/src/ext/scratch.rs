@@ -14,8 +14,8 @@ use crate::memory::Memory;
 pub(crate) struct Scratch {
     all: Box<[AtomicU64]>,
     first: usize,
-    registration: Option<Registration>,
-    keys: (u32, u32),
+    registration: Registration,
+    is_revoked: bool,
     registrar: Arc<dyn Registrar>,
 }
 
@@ -23,7 +23,7 @@ pub(crate) struct Scratch {
 const PAGE: usize = if cfg!(target_arch = "x86_64") { 4096 } else { 65536 };
 
 impl Memory {
-    pub(crate) fn scratch(&self, zone: Zone, words: usize, access: Access) -> Result<Scratch> {
+    pub(super) fn scratch(&self, zone: Zone, words: usize, access: Access) -> Result<Scratch> {
         let length = (words * 8).next_multiple_of(PAGE);
         let all = <[AtomicU64]>::new_box_zeroed_with_elems((length + PAGE) / 8)
             .map_err(|_| Error::InsufficientResources(DAT_RESOURCE_MEMORY))?;
@@ -34,13 +34,8 @@ impl Memory {
             .registrar()
             .register(zone, range)
             .map_err(|no| no.refuse("register an extension's memory", DAT_RESOURCE_MEMORY_REGION))?;
-        Ok(Scratch {
-            all,
-            first: (address - start) / 8,
-            registration: Some(registration),
-            keys: (registration.local_key, registration.remote_key),
-            registrar: self.registrar().clone(),
-        })
+        let (first, registrar) = ((address - start) / 8, self.registrar().clone());
+        Ok(Scratch { all, first, registration, is_revoked: false, registrar })
     }
 }
 
@@ -52,20 +47,24 @@ impl Scratch {
 
     /// How a peer names a word.
     pub fn remote(&self, word: usize) -> Remote {
-        Remote { address: self.words(word).as_ptr().addr() as u64, key: self.keys.1 }
+        Remote { address: self.words(word).as_ptr().addr() as u64, key: self.registration.remote_key }
     }
 
     /// `length` bytes from a word on, to post.
     pub fn buffer(&self, word: usize, length: u32) -> Buffer {
-        Buffer::without_lmr(Segment { address: self.remote(word).address, length, key: self.keys.0 })
+        Buffer::without_lmr(Segment {
+            address: self.remote(word).address,
+            length,
+            key: self.registration.local_key,
+        })
     }
 
     /// Takes the keys out of use ahead of the drop, and returns the one for [`Transport::revoked`].
     pub fn revoke(&mut self) -> u32 {
-        if let Some(registration) = self.registration.take() {
-            self.registrar.deregister(registration);
+        if !std::mem::replace(&mut self.is_revoked, true) {
+            self.registrar.deregister(self.registration);
         }
-        self.keys.1
+        self.registration.remote_key
     }
 }
 

@@ -128,7 +128,7 @@ impl Host {
         if let Some(Destination { route, .. }) = peer.destination {
             self.ext.datagrams.owners.insert(route, qp);
             self.ext.datagrams.routes.insert((qp, route));
-            self.count(DCNT_IA_CM_AH_RESOLVED);
+            self.memory.count(DCNT_IA_CM_AH_RESOLVED);
         }
         self.deliver(self.eps[qp].links().connect_evd, Event::Ext(ExtEvent::Lookup(Box::new(peer))));
     }
@@ -164,7 +164,7 @@ impl<T: Transport> Device<T> {
         if !has_none {
             return call(self);
         }
-        let (spec, before) = (self.host.queue_spec(qp)?, self.host.eps[qp].open(EpState::Connected));
+        let (spec, before) = (self.host.queue_spec(qp)?, self.host.eps[qp].open(true));
         let result = match self.transport.open_datagram(&mut self.host, qp, &spec) {
             Ok(()) => call(self).inspect_err(|_| self.close_queues(qp, Close::Abort)),
             Err(refusal) => Err(refusal.refuse("make the EP's queues", DAT_RESOURCE_TEP)),
@@ -201,7 +201,7 @@ impl<T: Transport> Device<T> {
                 refusal.refuse("look up the peer", DAT_RESOURCE_TEP)
             })
         })?;
-        self.host.count(DCNT_IA_CM_AH_REQ_TX);
+        self.host.memory.count(DCNT_IA_CM_AH_REQ_TX);
         Ok(())
     }
 
@@ -227,7 +227,7 @@ impl<T: Transport> Device<T> {
         };
         let asked = std::mem::take(&mut host.crs[cr.index].data);
         host.report_lookup(peer, &asked);
-        host.count(DCNT_IA_CM_AH_REQ_RX);
+        host.memory.count(DCNT_IA_CM_AH_REQ_RX);
         Ok(())
     }
 

@@ -52,7 +52,7 @@ pub(super) struct Lmr {
     is_being_freed: bool,
 }
 
-/// What is left of a freed LMR or RMR. Drop it after [`Device::revoked`].
+/// What is left of a freed LMR or RMR. Drop it after [`Device::revoked`](crate::Device::revoked).
 pub struct Freed {
     /// The remote keys that it had.
     pub keys: Vec<u32>,

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rudapl_abi::{
-    DAT_INVALID_STATE_PZ_IN_USE, DAT_RESOURCE_PROTECTION_DOMAIN, DCNT_IA_PZ_CREATE, DCNT_IA_PZ_FREE,
-    DCNT_IA_RMR_FREE,
+    DAT_INVALID_STATE_PZ_IN_USE, DAT_RESOURCE_PROTECTION_DOMAIN, DCNT_IA_ALL_COUNTERS, DCNT_IA_PZ_CREATE,
+    DCNT_IA_PZ_FREE,
 };
 use rustc_hash::FxHashMap;
 
@@ -35,6 +35,8 @@ pub struct Memory {
     compat: Compat,
     tables: Mutex<Tables>,
     epoch: AtomicU64,
+    /// The statistics of the whole IA. No transfer changes them.
+    counters: [AtomicU64; DCNT_IA_ALL_COUNTERS as usize],
 }
 
 struct Tables {
@@ -44,7 +46,6 @@ struct Tables {
     by_local_key: FxHashMap<u32, Handle>,
     /// LMRs and bound RMRs.
     by_remote_key: FxHashMap<u32, Handle>,
-    counters: [u64; DCNT_IA_RMR_FREE as usize + 1],
     closed: bool,
 }
 
@@ -67,10 +68,10 @@ impl Memory {
             rmrs: Table::new(issuer, Kind::Rmr, capabilities.max_rmrs),
             by_local_key: FxHashMap::default(),
             by_remote_key: FxHashMap::default(),
-            counters: Default::default(),
             closed: false,
         };
-        Self { registrar, capabilities, compat, tables: Mutex::new(tables), epoch: AtomicU64::new(0) }
+        let (epoch, counters) = (AtomicU64::new(0), [const { AtomicU64::new(0) }; _]);
+        Self { registrar, capabilities, compat, tables: Mutex::new(tables), epoch, counters }
     }
 
     /// What the adapter is and can do.
@@ -147,9 +148,7 @@ impl Memory {
     fn record<R>(&self, counter: u32, change: impl FnOnce(&mut Tables) -> Result<R>) -> Result<R> {
         let mut tables = self.tables();
         require(!tables.closed, Kind::Ia.invalid())?;
-        let result = change(&mut tables)?;
-        tables.counters[counter as usize] += 1;
-        Ok(result)
+        change(&mut tables).inspect(|_| self.count(counter))
     }
 
     /// Keeps a PZ from being freed until [`Memory::release_pz`].
@@ -186,8 +185,12 @@ impl Memory {
         self.epoch.load(Ordering::Acquire)
     }
 
-    pub(crate) fn move_counters_to(&self, totals: &mut [u64]) {
-        let counters = std::mem::take(&mut self.tables().counters);
-        totals.iter_mut().zip(counters).for_each(|(total, count)| *total += count);
+    /// Adds 1 to one of the IA's statistics, which is a `DCNT_IA_` value.
+    pub(crate) fn count(&self, counter: u32) {
+        self.counters[counter as usize].fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn counters(&self) -> &[AtomicU64] {
+        &self.counters
     }
 }

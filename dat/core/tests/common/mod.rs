@@ -6,6 +6,17 @@ use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 
 use rudapl_core::*;
 
+/// `dat_evd_dequeue`, with the event as a value.
+pub trait Dequeue {
+    fn evd_dequeue(&mut self, evd: Handle) -> Result<Event>;
+}
+
+impl<T: Transport> Dequeue for Device<T> {
+    fn evd_dequeue(&mut self, evd: Handle) -> Result<Event> {
+        self.dequeue_with(evd, Event::Dto, |event| event)
+    }
+}
+
 /// Issues handles, zones and keys, and counts those that are alive.
 #[derive(Default)]
 pub struct Numbers {

@@ -6,6 +6,7 @@ mod peer;
 
 use std::fmt::Write;
 
+use crate::common::Dequeue;
 use common::table;
 use peer::{BOTH, COUNT, COUNTS, MEMORY, NOTICES, READ, Rig, WRITE, pair};
 use proptest::prelude::*;

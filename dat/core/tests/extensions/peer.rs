@@ -7,6 +7,7 @@ use std::{net::SocketAddr, time::Duration, time::Instant};
 use rudapl_abi::*;
 use rudapl_core::*;
 
+use crate::common::Dequeue;
 use crate::common::{Numbers, Outcome, capabilities};
 
 /// Features in a greeting.
@@ -187,7 +188,7 @@ impl Rig {
         match (notified, is_read) {
             (true, _) => self.device.post_notified(self.ep, dto, &far, is_read, b"abc"),
             (false, true) => self.device.post_read(self.ep, dto, &far),
-            (false, false) => self.device.post_write(self.ep, dto, &far, None),
+            (false, false) => self.device.post_write(self.ep, dto, &far),
         }
     }
 

@@ -8,6 +8,7 @@ use rudapl_abi::{
 };
 use rudapl_core::{Armed, EpState, Error, Event, Kind};
 
+use crate::common::Dequeue;
 use crate::rig::{BACKLOG, PORT, Rig, TIMEOUT, text};
 
 const NONE: [&str; 0] = [];

@@ -12,6 +12,7 @@ use rudapl_core::{
     Issuer, LmrInfo, LmrSource, Memory,
 };
 
+use crate::common::Dequeue;
 use crate::common::{Numbers, capabilities};
 use crate::network::Network;
 

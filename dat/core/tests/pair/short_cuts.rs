@@ -11,6 +11,7 @@ use rudapl_abi::{
 };
 use rudapl_core::{Dto, EpAttr, EpLinks, Error, EvdRef, Event, Handle, Proxy, Result, Scope};
 
+use crate::common::Dequeue;
 use crate::network::Network;
 use crate::rig::{MEMORY, Rig, describe, register};
 
@@ -161,12 +162,9 @@ impl<const DEVICE: bool> Run<DEVICE> {
             Step::Send(ep, part, flags) => {
                 device.post_send(eps[ep], Dto { segments: &[segment(part)], cookie, flags }, None)
             }
-            Step::Write(ep, part, room, flags) => device.post_write(
-                eps[ep],
-                Dto { segments: &[segment(part)], cookie, flags },
-                &target(room),
-                None,
-            ),
+            Step::Write(ep, part, room, flags) => {
+                device.post_write(eps[ep], Dto { segments: &[segment(part)], cookie, flags }, &target(room))
+            }
             Step::Recv(ep, part) => {
                 device.post_recv(eps[ep], Dto { segments: &[segment(part)], cookie, flags: 0 })
             }

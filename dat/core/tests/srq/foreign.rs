@@ -3,6 +3,7 @@
 use rudapl_abi::*;
 use rudapl_core::*;
 
+use crate::common::Dequeue;
 use crate::sim::Server;
 
 // SRQ-22.

@@ -8,6 +8,7 @@ use std::time::Instant;
 use rudapl_abi::*;
 use rudapl_core::*;
 
+use crate::common::Dequeue;
 use crate::common::{Numbers, Outcome, capabilities};
 
 /// A message that has started to arrive.

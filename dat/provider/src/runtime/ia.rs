@@ -171,12 +171,9 @@ impl<T: Adapter> Ia<T> {
 
     /// `dat_rudapl_device_free`.
     pub fn free_device(&self, locked: &'static LockedDevice<T>, device: Handle) -> Result<()> {
-        let (mut state, stopped) = self.stop((locked, device), Kind::Device, Device::free)?;
-        let counts = state.device.take_ia_counters();
+        let (state, stopped) = self.stop((locked, device), Kind::Device, Device::free)?;
         LockedDevice::<T>::catch_panic(|| drop(state));
         self.devices.lock().retain(|(_, other)| *other != device);
-        // It fails only if the IA has been closed, and then nobody can ask for them.
-        let _ = self.with_default(|default| default.add_ia_counters(&counts));
         stopped.finish(self.handle);
         Ok(())
     }
@@ -213,15 +210,6 @@ impl<T: Adapter> Ia<T> {
         for (locked, _) in self.devices() {
             locked.with_in(self.handle, |state| keys.iter().for_each(|&key| state.device.revoked(key)));
         }
-    }
-
-    /// Brings the IA's counters, which the default device has, up to date with what the others have counted.
-    pub fn gather_counters(&self) -> Result<()> {
-        let take = |(locked, _): (&LockedDevice<T>, _)| {
-            locked.with_in(self.handle, |state| state.device.take_ia_counters())
-        };
-        let mut others = self.devices().into_iter().skip(1).filter_map(take);
-        others.try_for_each(|counts| self.with_default(|default| default.add_ia_counters(&counts)))
     }
 }
 

@@ -46,13 +46,13 @@ impl Mailbox {
 impl Host {
     /// Takes the counts that have arrived on any connection, and says whether there were any.
     #[inline(never)]
-    pub(crate) fn take_all_counts(&mut self) -> bool {
+    pub(in crate::ext) fn take_all_counts(&mut self) -> bool {
         (0..self.ext.mailboxes.eps.len())
             .fold(false, |any, place| self.take_counts(self.ext.mailboxes.eps[place]) | any)
     }
 
     /// Takes the counts up to the next notice, which has to wait for its message.
-    pub(crate) fn take_counts(&mut self, qp: Qp) -> bool {
+    pub(in crate::ext) fn take_counts(&mut self, qp: Qp) -> bool {
         for taken in 0..RECORDS {
             let counts = |mailbox: &&mut Mailbox| mailbox.agreed.contains(Features::COUNTS);
             let Some(mailbox) = self.eps[qp].mailbox_mut().filter(counts) else { return false };
@@ -80,7 +80,7 @@ impl Host {
 
     /// A Recv has finished: returns the transfer that its message ends, if any. If the peer has broken the rules, the
     /// completion becomes a failure.
-    pub(crate) fn notice_of(&mut self, completion: &mut Completion) -> Option<Notice> {
+    pub(in crate::ext) fn notice_of(&mut self, completion: &mut Completion) -> Option<Notice> {
         let qp = completion.ep.index;
         let mut notice = if completion.fault.is_none() { self.take_notice(qp) } else { Ok(None) };
         // A program takes the length for that of attached bytes. After a Write with immediate data it is the Write's.

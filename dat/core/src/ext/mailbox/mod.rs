@@ -108,7 +108,7 @@ impl Host {
     }
 
     /// Has the timer look at the mailboxes at once, and often again.
-    pub(crate) fn check_mailboxes_soon(&mut self) {
+    pub(super) fn check_mailboxes_soon(&mut self) {
         (self.ext.mailboxes.due, self.ext.mailboxes.pause) = (None, Duration::ZERO);
         self.rearm();
     }
@@ -127,7 +127,7 @@ impl Host {
 
 impl<T: Transport> Device<T> {
     /// The transport has let go of the EP, and its requests have been flushed.
-    pub(crate) fn close_mailbox(&mut self, qp: Qp) {
+    pub(super) fn close_mailbox(&mut self, qp: Qp) {
         let Some(mut mailbox) = self.host.eps[qp].ext_mut().and_then(|(ext, _)| ext.mailbox.take()) else {
             return;
         };

@@ -118,14 +118,9 @@ fn ours(ext_tag: u8, op: Op, buffer: Buffer) -> Request {
 }
 
 impl Mailbox {
-    /// Whether anything has yet to reach the EP's queue.
-    pub fn is_waiting(&self) -> bool {
-        self.outbound.is_waiting()
-    }
-
-    /// The consumer's requests that are not complete.
-    pub fn posted(&self) -> u32 {
-        self.outbound.posted
+    /// See [`EpExt::requests`].
+    pub fn requests(&self) -> (u32, bool) {
+        (self.outbound.posted, self.outbound.is_waiting())
     }
 
     /// Takes over a request of the consumer's.
@@ -284,7 +279,7 @@ impl<T: Transport> Device<T> {
             "both ends need the EP attribute RUDAPL_TARGET_COMPLETION"
         );
         let (remote, flags) = (Remote::of(far), dto.flags & !DAT_COMPLETION_SOLICITED_WAIT_FLAG);
-        let op = if is_read { Op::Read { remote } } else { Op::Write { remote, immediate: None } };
+        let op = if is_read { Op::Read { remote } } else { Op::write(far) };
         let request = self.stage(handle, op, Dto { flags, ..dto }, 8)?;
         // The flag is for the notice.
         request.solicited = flags != dto.flags;
@@ -300,7 +295,7 @@ impl<T: Transport> Device<T> {
     }
 
     /// Hands the transport what can go of the EP's backlog.
-    pub(crate) fn post_backlog(&mut self, qp: Qp) {
+    pub(in crate::ext) fn post_backlog(&mut self, qp: Qp) {
         let ep = &mut self.host.eps[qp];
         let (depth, state, false) = (ep.config().limits.requests, ep.state(), ep.is_ending()) else { return };
         let Some((EpExt { mailbox: Some(mailbox), .. }, requests)) = ep.ext_mut() else { return };

@@ -57,7 +57,7 @@ impl Host {
     }
 
     /// An event has left `evd`. Unless `queue` is null it was a multi-receive queue's, which may be gone by now.
-    pub(crate) fn multi_dequeued(&mut self, queue: Handle, evd: Handle) {
+    pub(in crate::ext) fn multi_dequeued(&mut self, queue: Handle, evd: Handle) {
         if queue == Handle::NULL {
             return;
         }
@@ -66,7 +66,7 @@ impl Host {
     }
 
     /// The EVD may have room for more: passes on what is withheld, and lets senders go on if that was enough.
-    pub(crate) fn feed_more(&mut self, evd: Handle) {
+    pub(in crate::ext) fn feed_more(&mut self, evd: Handle) {
         let was_backed_up = self.ext.feeds.is_backed_up(evd);
         self.feed(evd);
         if was_backed_up && !self.ext.feeds.is_backed_up(evd) {

@@ -14,10 +14,10 @@ use crate::event::{EvdRef, Event};
 
 impl Host {
     /// The peer has disconnected. Says whether the event is taken care of here.
-    pub(crate) fn hold_disconnected(&mut self, qp: Qp) -> bool {
+    pub(in crate::ext) fn hold_disconnected(&mut self, qp: Qp) -> bool {
         let Some(id) = self.eps[qp].multi() else { return false };
         self.ext.multis[id].unannounced.insert(qp);
-        if self.ext.multis[id].arrived.contains(self.eps[qp].extended().last_arrived) {
+        if self.ext.multis[id].arrived.entries().contains_key(&self.eps[qp].extended().last_arrived) {
             self.await_recvs(qp, BRIEF_RECV_TIMEOUT, Ending::Disconnected);
         } else {
             self.announce_disconnected(qp);
@@ -26,7 +26,7 @@ impl Host {
     }
 
     /// Reports the EP's DISCONNECTED, if that has been held.
-    pub(crate) fn announce_disconnected(&mut self, qp: Qp) {
+    pub(in crate::ext) fn announce_disconnected(&mut self, qp: Qp) {
         let ep = &self.eps[qp];
         let Some(id) = ep.multi().filter(|&id| self.ext.multis[id].unannounced.contains(&qp)) else { return };
         let (to, evd) = (ep.links().connect_evd, self.ext.multis[id].spec.evd);

@@ -41,26 +41,15 @@ pub(crate) struct Multi {
     pub spec: MultiSpec,
     pub slots: RecvSlots,
     /// Whole messages that wait for a buffer, each with the ticket of its endpoint's message before it.
-    arrived: WaitList<(Arrived, Ticket)>,
-    buffers: VecDeque<Open>,
+    pub arrived: WaitList<(Arrived, Ticket)>,
+    /// The buffers that can still take messages.
+    pub buffers: VecDeque<Open>,
     /// The EPs whose peers have left. Their messages get slots even with no buffer posted.
     peer_gone: BTreeSet<Qp>,
     /// Those of them that have not been woken yet. Once woken, they never wait again.
     to_wake: Vec<Qp>,
     /// The EPs whose DISCONNECTED waits for their last message.
     unannounced: BTreeSet<Qp>,
-}
-
-impl Multi {
-    /// Buffers that can still take messages.
-    pub fn available(&self) -> u32 {
-        self.buffers.len() as u32
-    }
-
-    /// It changes whenever a message finds a buffer.
-    pub fn progress(&self) -> u64 {
-        self.arrived.first_ticket()
-    }
 }
 
 /// What a multi-receive queue is made of.
@@ -155,7 +144,7 @@ impl Host {
         }))
     }
 
-    pub(crate) fn free_multi(&mut self, id: ExtQueue) {
+    pub(super) fn free_multi(&mut self, id: ExtQueue) {
         self.flush_multi(id);
         self.ext.multis.remove(id);
     }
@@ -263,7 +252,7 @@ impl<T: Transport> Device<T> {
         room?;
         let Multi { owner, spec: MultiSpec { is_shared, .. }, .. } = host.ext.multis[id];
         if is_shared {
-            host.srqs[owner.index].count_outstanding(1);
+            host.srqs[owner.index].count_post();
         }
         if is_shared && is_disconnected {
             // It is flushed at once, as a Recv would be (EP-48).
@@ -283,7 +272,7 @@ impl<T: Transport> Device<T> {
     }
 
     /// Lets more messages arrive: gives an adapter the idle slots, or else wakes the connections that wait.
-    pub(crate) fn refill(&mut self, owner: Handle) {
+    pub(super) fn refill(&mut self, owner: Handle) {
         let Self { host, transport, .. } = self;
         let Some(id) = host.multi_of(owner) else { return };
         let (is_shared, index) = (host.ext.multis[id].spec.is_shared, owner.index);

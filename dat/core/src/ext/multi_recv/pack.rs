@@ -63,7 +63,7 @@ impl Arrived {
 }
 
 /// A posted buffer. Its addresses are this process's.
-pub(super) struct Open {
+pub(crate) struct Open {
     region: Arc<Region>,
     start: u64,
     /// The end of its last message.
@@ -113,7 +113,7 @@ impl Open {
 
 impl Host {
     /// A slot's Recv has ended.
-    pub(crate) fn slot_filled(&mut self, id: ExtQueue, arrived: Arrived) {
+    pub(in crate::ext) fn slot_filled(&mut self, id: ExtQueue, arrived: Arrived) {
         let (multi, ep) = (&mut self.ext.multis[id], self.eps[arrived.completion.ep.index].extended());
         let (slot, size, failed) = (arrived.slot, arrived.size(), arrived.completion.fault.is_some());
         if arrived.completion.fault == Some(Fault::Flushed) || ep.is_overrun {
@@ -124,7 +124,7 @@ impl Host {
         let refill = Action::Ext(ExtAction::Refill(multi.owner));
         self.pack(id);
         let Multi { arrived, slots, .. } = &mut self.ext.multis[id];
-        if let (false, Some((waiting, _))) = (self.is_offloaded, arrived.last_mut()) {
+        if let (false, Some((waiting, _))) = (self.is_offloaded, arrived.values_mut().next_back()) {
             waiting.slot = slots.set_aside(waiting.slot, waiting.size());
         } else if self.is_offloaded && self.actions.back() != Some(&refill) {
             self.actions.push_back(refill);
@@ -138,7 +138,7 @@ impl Host {
     /// Moves the messages that have arrived into the buffers, for as long as there are both.
     pub(super) fn pack(&mut self, id: ExtQueue) {
         while let Multi { arrived, buffers, slots, .. } = &mut self.ext.multis[id]
-            && let Some((message, _)) = arrived.first_mut()
+            && let Some((message, _)) = arrived.values_mut().next()
         {
             if message.completion.fault.is_some() {
                 self.report_oldest(id, 0);
@@ -175,8 +175,7 @@ impl Host {
     /// Reports the oldest message that has arrived.
     fn report_oldest(&mut self, id: ExtQueue, address: u64) {
         let multi = &mut self.ext.multis[id];
-        let ticket = multi.arrived.first_ticket();
-        let Some((Arrived { slot, completion, notice }, _)) = multi.arrived.pop() else { return };
+        let Some((ticket, (Arrived { slot, completion, notice }, _))) = multi.arrived.pop() else { return };
         multi.slots.give_back(slot);
         let (queue, evd, ep) = (multi.owner, multi.spec.evd, &mut self.eps[completion.ep.index]);
         ep.count_queued(1);
@@ -189,7 +188,7 @@ impl Host {
     }
 
     /// Drops the EP's messages that still wait for a buffer.
-    pub(crate) fn forget_messages(&mut self, id: ExtQueue, qp: Qp) {
+    pub(in crate::ext) fn forget_messages(&mut self, id: ExtQueue, qp: Qp) {
         let Multi { arrived, slots, owner, .. } = &mut self.ext.multis[id];
         let mut ticket = self.eps[qp].extended().last_arrived;
         while let Some((message, earlier)) = arrived.remove(ticket) {
@@ -201,7 +200,7 @@ impl Host {
     }
 
     /// Releases every buffer as flushed.
-    pub(crate) fn flush_multi(&mut self, id: ExtQueue) {
+    pub(in crate::ext) fn flush_multi(&mut self, id: ExtQueue) {
         while !self.ext.multis[id].buffers.is_empty() {
             self.release_first(id, Some(Fault::Flushed));
         }

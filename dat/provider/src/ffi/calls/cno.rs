@@ -7,7 +7,7 @@ use rudapl_abi::{
     DAT_HANDLE_NULL, DAT_OS_WAIT_PROXY_AGENT, DAT_PROXY_TYPE_AGENT, DAT_PROXY_TYPE_FD, DAT_PROXY_TYPE_NONE,
     DAT_RESOURCE_DEVICE, DAT_TIMEOUT,
 };
-use rudapl_core::{Agent, Cno, CnoInfo, Device, Error, Handle, Kind, Proxy, Result, Signal};
+use rudapl_core::{Agent, Cno, Device, Error, Handle, Kind, Proxy, Result, Signal};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::{answer, create};
@@ -76,13 +76,18 @@ pub fn dat_cno_modify_agent<T: Adapter>(cno: Raw, proxy: DAT_OS_WAIT_PROXY_AGENT
 
 pub fn dat_cno_query<T: Adapter>(cno: Raw, mask: u32, out: Out<DAT_CNO_PARAM>) -> Result<()> {
     let mut param = DAT_CNO_PARAM { ia_handle: cno.public_ia::<T>(), ..Default::default() };
-    match cno.device::<T, _>(Kind::Cno, |device, cno| Ok(device.cno(cno)?.info()))? {
-        CnoInfo::None => param.proxy_type = DAT_PROXY_TYPE_NONE,
-        CnoInfo::Agent(agent) => {
-            (param.proxy_type, param.proxy.agent) = (DAT_PROXY_TYPE_AGENT, agent_to_c(agent))
+    cno.device::<T, _>(Kind::Cno, |device, cno| {
+        match device.cno(cno)?.proxy() {
+            Proxy::None => param.proxy_type = DAT_PROXY_TYPE_NONE,
+            &Proxy::Agent(agent) => {
+                (param.proxy_type, param.proxy.agent) = (DAT_PROXY_TYPE_AGENT, agent_to_c(agent))
+            }
+            Proxy::Signal(signal) => {
+                (param.proxy_type, param.proxy.fd) = (DAT_PROXY_TYPE_FD, signal.descriptor())
+            }
         }
-        CnoInfo::Descriptor(fd) => (param.proxy_type, param.proxy.fd) = (DAT_PROXY_TYPE_FD, fd),
-    }
+        Ok(())
+    })?;
     answer::<T, _, _>(cno, mask, DAT_CNO_FIELD_ALL | DAT_CNO_FIELD_PROXY, out, param)
 }
 

@@ -73,7 +73,7 @@ pub fn dat_ep_post_rdma_write<T: Adapter>(
     flags: u32,
 ) -> Result<()> {
     post::<T>(ep, length, segments, cookie, flags, move |device, ep, dto| {
-        device.post_write(ep, dto, &remote_triplet(&target, &dto, (5, "remote"))?, None)
+        device.post_write(ep, dto, &remote_triplet(&target, &dto, (5, "remote"))?)
     })
 }
 

@@ -4,8 +4,7 @@ use rudapl_abi::{
     DAT_ASYNCH_ERROR_EVENT_DATA, DAT_CONNECTION_EVENT_DATA, DAT_CONNECTION_REQUEST_EVENT, DAT_CONTEXT,
     DAT_CR_ARRIVAL_EVENT_DATA, DAT_DTO_COMPLETION_EVENT, DAT_DTO_COMPLETION_EVENT_DATA,
     DAT_DTO_COMPLETION_STATUS, DAT_DTO_EXTENSION_BASE, DAT_DTO_SUCCESS, DAT_DTOS, DAT_EP_HANDLE,
-    DAT_EVD_HANDLE, DAT_EVENT, DAT_EVENT_DATA, DAT_FALSE, DAT_IB_EXTENSION_EVENT_DATA,
-    DAT_IB_UD_CONNECT_REQUEST, DAT_IB_UD_CONNECTION_REQUEST_EVENT, DAT_RMR_BIND_COMPLETION_EVENT,
+    DAT_EVD_HANDLE, DAT_EVENT, DAT_EVENT_DATA, DAT_FALSE, DAT_RMR_BIND_COMPLETION_EVENT,
     DAT_RMR_BIND_COMPLETION_EVENT_DATA, DAT_SERVICE_TYPE_RC, DAT_SOFTWARE_EVENT, DAT_SOFTWARE_EVENT_DATA,
     DAT_SP_HANDLE,
 };
@@ -13,7 +12,7 @@ use rudapl_core::{CSlice, Completion, Event, Fault, Handle, Kind, Operation};
 
 use super::{count, pointer};
 use crate::ffi::args::Output;
-use crate::ffi::calls::ext::{write_ext_event, write_ib_completion};
+use crate::ffi::calls::ext::{write_ext_event, write_ib_completion, write_lookup_request};
 use crate::runtime::handles::{Slot, kind_of, to_c};
 
 pub fn dto_status(fault: Option<Fault>) -> DAT_DTO_COMPLETION_STATUS {
@@ -56,7 +55,6 @@ pub fn connection_data(ep: Handle, data: CSlice) -> DAT_CONNECTION_EVENT_DATA {
 #[inline(never)]
 pub fn write_event(place: &Output<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event) {
     let mut data = DAT_EVENT_DATA::default();
-    let mut extension = None;
     let number = match event {
         Event::Dto(completion) => return write_completion(place, evd, completion),
         Event::Ext(event) => return write_ext_event(place, evd, event),
@@ -68,7 +66,6 @@ pub fn write_event(place: &Output<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event)
             DAT_RMR_BIND_COMPLETION_EVENT
         }
         Event::Request { sp, cr, qualifier, local_address, service_type } => {
-            let datagram = service_type != DAT_SERVICE_TYPE_RC;
             data.cr_arrival_event_data = DAT_CR_ARRIVAL_EVENT_DATA {
                 sp_handle: DAT_SP_HANDLE { psp_handle: to_c(sp) },
                 local_ia_address_ptr: pointer(local_address),
@@ -76,9 +73,10 @@ pub fn write_event(place: &Output<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event)
                 cr_handle: to_c(cr),
                 truncate_flag: DAT_FALSE,
             };
-            let type_ = DAT_IB_UD_CONNECT_REQUEST;
-            extension = datagram.then(|| DAT_IB_EXTENSION_EVENT_DATA { type_, ..Default::default() });
-            if datagram { DAT_IB_UD_CONNECTION_REQUEST_EVENT } else { DAT_CONNECTION_REQUEST_EVENT }
+            if service_type != DAT_SERVICE_TYPE_RC {
+                return write_lookup_request(place, evd, data);
+            }
+            DAT_CONNECTION_REQUEST_EVENT
         }
         Event::Connection { number, ep, data: bytes } => {
             data.connect_event_data = connection_data(ep, bytes);
@@ -96,5 +94,5 @@ pub fn write_event(place: &Output<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Event)
             DAT_SOFTWARE_EVENT
         }
     };
-    place.set_event(number, evd, data, extension);
+    place.set_event(number, evd, data, None);
 }

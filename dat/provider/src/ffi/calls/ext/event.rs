@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use rudapl_abi::{
     DAT_CONTEXT, DAT_EVD_HANDLE, DAT_EVENT, DAT_EVENT_DATA, DAT_IB_ADDR_HANDLE, DAT_IB_CMP_AND_SWAP,
     DAT_IB_DTO_EVENT, DAT_IB_EXTENSION_EVENT_DATA, DAT_IB_FETCH_AND_ADD, DAT_IB_IMMED_DATA, DAT_IB_OP_ERR,
-    DAT_IB_RDMA_WRITE_IMMED, DAT_IB_RDMA_WRITE_IMMED_DATA, DAT_IB_RECV_IMMED_DATA, DAT_IB_UD_RECV,
-    DAT_IB_UD_SEND, DAT_OP_SUCCESS, DAT_RUDAPL_EVENT_DATA, DAT_RUDAPL_MESSAGE_EVENT,
-    DAT_RUDAPL_RELEASE_EVENT, DAT_RUDAPL_TARGET_EVENT, DAT_SOCK_ADDR6, IbEventSubject, IbEventValue,
+    DAT_IB_RDMA_WRITE_IMMED, DAT_IB_RDMA_WRITE_IMMED_DATA, DAT_IB_RECV_IMMED_DATA, DAT_IB_UD_CONNECT_REQUEST,
+    DAT_IB_UD_CONNECTION_REQUEST_EVENT, DAT_IB_UD_RECV, DAT_IB_UD_SEND, DAT_OP_SUCCESS,
+    DAT_RUDAPL_EVENT_DATA, DAT_RUDAPL_MESSAGE_EVENT, DAT_RUDAPL_RELEASE_EVENT, DAT_RUDAPL_TARGET_EVENT,
+    DAT_SOCK_ADDR6, IbEventSubject, IbEventValue,
 };
 use rudapl_core::{Completion, Destination, ExtEvent, LookupEvent, Operation};
 
@@ -60,6 +61,12 @@ pub fn write_ext_event(place: &Output<DAT_EVENT>, evd: DAT_EVD_HANDLE, event: Ex
     };
     place.set_event(number, evd, completion_data(to_c(completion.ep), completion), None);
     place.set_rudapl_data(more);
+}
+
+/// A connection request of a datagram EP's.
+pub fn write_lookup_request(place: &Output<DAT_EVENT>, evd: DAT_EVD_HANDLE, data: DAT_EVENT_DATA) {
+    let extension = DAT_IB_EXTENSION_EVENT_DATA { type_: DAT_IB_UD_CONNECT_REQUEST, ..Default::default() };
+    place.set_event(DAT_IB_UD_CONNECTION_REQUEST_EVENT, evd, data, Some(extension));
 }
 
 fn write_lookup(place: &Output<DAT_EVENT>, evd: DAT_EVD_HANDLE, lookup: &LookupEvent) {

@@ -21,7 +21,7 @@ use rudapl_abi::{
 use rudapl_core::{AsyncEvd, Compat, Destination, Device, Dto, Error, EvdRef, Kind, MultiRecv, Result};
 
 use self::devices::device_op;
-pub use self::event::{write_ext_event, write_ib_completion};
+pub use self::event::{write_ext_event, write_ib_completion, write_lookup_request};
 pub use self::rma_counter::counter_wait;
 use self::rma_counter::{counter_bind, counter_create, counter_read};
 use super::{count, count_if_known, pointer};
@@ -155,7 +155,7 @@ fn write_immediate<T: Adapter>(ep: Raw, rest: &mut VaList) -> Result<()> {
     let (target, immediate, flags) = (rest.input(), rest.int(), rest.int());
     ep.device::<T, _>(Kind::Ep, |device, ep| {
         let dto = Dto { segments: segments.segments(length, 3)?, cookie, flags };
-        device.post_write(ep, dto, &remote_triplet(&target, &dto, (6, "remote"))?, Some(immediate))
+        device.post_write_immediate(ep, dto, &remote_triplet(&target, &dto, (6, "remote"))?, immediate)
     })
 }
 
@@ -175,9 +175,6 @@ fn send_datagram<T: Adapter>(ep: Raw, rest: &mut VaList) -> Result<()> {
 }
 
 fn counters<T: Adapter>(object: Raw, counter: i32, reset: bool) -> Result<Vec<u64>> {
-    if let Ok((ia, _)) = object.ia::<T>(Kind::Ia) {
-        ia.gather_counters()?;
-    }
     let (locked, object) = object.find_any::<T>()?;
     locked
         .with(|state| state.device.counters(object, counter, reset))

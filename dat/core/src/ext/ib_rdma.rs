@@ -1,4 +1,4 @@
-//! The atomic operations of the IB extensions.
+//! The RDMA operations of the IB extensions: Writes with immediate data, and atomics.
 
 use rudapl_abi::DAT_RMR_TRIPLET;
 
@@ -9,6 +9,22 @@ use crate::error::{Error, Result, ensure};
 use crate::handle::Handle;
 
 impl<T: Transport> Device<T> {
+    /// `dat_ib_post_rdma_write_immed`.
+    pub fn post_write_immediate(
+        &mut self,
+        ep: Handle,
+        dto: Dto<'_>,
+        target: &DAT_RMR_TRIPLET,
+        data: u32,
+    ) -> Result<()> {
+        let is_supported = self.host.memory.capabilities().immediate_data;
+        ensure!(is_supported, Error::ModelNotSupported, "the IA has no immediate data");
+        let op = Op::Write { remote: Remote::of(target), immediate: Some(data) };
+        let length = self.stage(ep, op, dto, 6)?.buffer.length();
+        fit_target(self.host.compat, length, target)?;
+        self.submit(ep.index)
+    }
+
     /// `dat_ib_post_fetch_and_add`, or with `swap` `dat_ib_post_cmp_and_swap`.
     pub fn post_atomic(
         &mut self,

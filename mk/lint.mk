@@ -18,6 +18,7 @@ lint-rust:
 	@$(NEED) gcc libc6-dev $(verbs.needs)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --profile quick --workspace --all-targets --all-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --profile quick --no-deps -p rudapl-core -p rudapl-provider
 
 # One file to a run: clang-tidy 14 misjudges va_list in every file after its first.
 lint-c: $(MPI)/include/mpi.h

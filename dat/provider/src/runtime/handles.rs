@@ -58,6 +58,8 @@ pub fn reserve_handles() -> io::Result<()> {
             mm::mremap(page, size, size_of::<Slots>(), MremapFlags::MAYMOVE)
                 .inspect_err(|_| _ = mm::munmap(page, size))?
         };
+        // C may keep a handle as a number, from which `Slot::at` makes a pointer again.
+        slots.expose_provenance();
         // SAFETY: as above, and a mapping is never at null.
         unsafe { SLOTS = NonNull::new_unchecked(slots.cast()) };
     }
@@ -117,8 +119,8 @@ impl Slot {
         // One test finds an offset that is too large or is not aligned.
         const { assert!(size_of::<Slots>().is_power_of_two()) };
         let is_slot = offset & !(size_of::<Slots>() - size_of::<Self>()) == 0;
-        // SAFETY: the address is that of one of the array's slots.
-        is_slot.then(|| unsafe { &*slots().as_ptr().with_addr(handle.addr()) })
+        // SAFETY: the address is that of one of the array's slots, and `reserve_handles` has exposed the array.
+        is_slot.then(|| unsafe { &*std::ptr::with_exposed_provenance(handle.addr()) })
     }
 
     #[inline(always)]

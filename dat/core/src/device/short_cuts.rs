@@ -1,7 +1,8 @@
 //! Short cuts for nearly all traffic: transfers of one segment, on an EP that [is plain](Ep::is_plain).
 //!
-//! Each either does just what the general path would, or changes nothing and returns `None`. They refuse nothing, so every
-//! error comes from the general path. `tests/pair/short_cuts.rs` runs random programs both ways, and compares.
+//! Each either does just what the general path would, or changes nothing and returns `None`. So every error comes from the
+//! general path, unless the adapter refuses an SRQ's buffer. `tests/pair/short_cuts.rs` runs random programs both ways,
+//! and compares.
 
 use rudapl_abi::{
     DAT_COMPLETION_SUPPRESS_FLAG, DAT_LMR_TRIPLET, DAT_RMR_TRIPLET, DCNT_EVD_DEQUEUE,

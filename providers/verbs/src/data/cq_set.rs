@@ -1,8 +1,8 @@
 //! A device's completion queues, which cannot overrun.
 //!
 //! Queue pairs and SRQs share a few of them, and each reserves an entry for every slot that it has. A new one is three
-//! times the size of all the others together, less the SRQs' part, so there are few to poll. The Recvs of an endpoint
-//! that waits for solicited messages have one to themselves: only a notification tells those messages from others.
+//! times the size of all the others together, so there are few to poll. The Recvs of an endpoint that waits for
+//! solicited messages have one to themselves: only a notification tells those messages from others.
 
 use std::io;
 use std::sync::Arc;
@@ -24,8 +24,22 @@ pub struct CqSet {
     members: Vec<Member>,
     /// The place of the one that [`CqSet::poll_next`] polled last.
     turn: usize,
-    /// The entries that SRQs have reserved. One deep SRQ is no sign of many queue pairs to come.
-    for_srqs: u64,
+    srqs: SrqShare,
+}
+
+/// How many SRQs there are, and the entries that they have reserved.
+#[derive(Default)]
+struct SrqShare {
+    count: u64,
+    entries: u64,
+}
+
+impl SrqShare {
+    /// The entries to leave out when sizing a new queue for an SRQ of `depth`, or for a queue pair if that is 0.
+    /// One deep SRQ is no sign of many shallow ones or queue pairs to come, so on average each counts for `depth` at most.
+    fn excess(&self, depth: u32) -> u64 {
+        self.entries.saturating_sub(self.count * u64::from(depth))
+    }
 }
 
 /// What a queue is for, if it is not shared.
@@ -63,7 +77,8 @@ fn extension(size: u32, free: u32, more: u32, largest: u32) -> (u32, u32) {
 impl CqSet {
     /// A set with one queue, for at least `first` entries. `largest` is the device's limit.
     pub fn new(channel: Arc<CqChannel>, first: u32, largest: u32, tells_solicited: bool) -> io::Result<Self> {
-        let mut set = Self { channel, largest, tells_solicited, members: Vec::new(), turn: 0, for_srqs: 0 };
+        let srqs = SrqShare::default();
+        let mut set = Self { channel, largest, tells_solicited, members: Vec::new(), turn: 0, srqs };
         set.add_shared(next_size(0, first, largest), 1)?;
         Ok(set)
     }
@@ -101,10 +116,14 @@ impl CqSet {
         self.largest
     }
 
-    /// Finds a queue with `entries` to spare.
+    /// Finds a queue with `entries` to spare for a queue pair.
     pub fn reserve(&mut self, entries: u32) -> io::Result<Arc<Cq>> {
+        self.find_room(entries, self.srqs.excess(0))
+    }
+
+    fn find_room(&mut self, entries: u32, excess: u64) -> io::Result<Arc<Cq>> {
         if !self.members.iter().any(|member| member.free >= entries) {
-            let total = self.members.iter().map(|member| u64::from(member.size)).sum::<u64>() - self.for_srqs;
+            let total = self.members.iter().map(|member| u64::from(member.size)).sum::<u64>() - excess;
             self.add_shared(next_size(total, entries, self.largest), entries)?;
         }
         let member = self.members.iter_mut().find(|member| member.free >= entries);
@@ -115,13 +134,22 @@ impl CqSet {
 
     /// [`CqSet::reserve`] for an SRQ.
     pub fn reserve_for_srq(&mut self, entries: u32) -> io::Result<Arc<Cq>> {
-        self.reserve(entries).inspect(|_| self.for_srqs += u64::from(entries))
+        let cq = self.find_room(entries, self.srqs.excess(entries))?;
+        self.srqs.count += 1;
+        self.srqs.entries += u64::from(entries);
+        Ok(cq)
     }
 
     /// [`CqSet::release`] for an SRQ.
     pub fn release_for_srq(&mut self, cq: &Cq, entries: u32) {
-        self.for_srqs -= u64::from(entries);
-        self.release(cq, entries);
+        self.srqs.count -= 1;
+        self.reserve_fewer(cq, entries);
+    }
+
+    /// Takes `fewer` from an SRQ's reservation in `cq`.
+    pub fn reserve_fewer(&mut self, cq: &Cq, fewer: u32) {
+        self.srqs.entries -= u64::from(fewer);
+        self.release(cq, fewer);
     }
 
     /// Adds `more` to an SRQ's reservation in `cq`, and resizes that if it has too few to spare. Returns how many it has added,
@@ -135,7 +163,7 @@ impl CqSet {
             cq.resize(member.size + growth)?;
         }
         (member.size, member.free) = (member.size + growth, member.free + growth - added);
-        self.for_srqs += u64::from(added);
+        self.srqs.entries += u64::from(added);
         Ok(added)
     }
 
@@ -237,6 +265,30 @@ mod tests {
             sizes.push(next_size(sizes.iter().sum::<u32>().into(), each, (1 << 22) - 1));
         }
         assert_eq!(sizes, [4095, 16383, 65535, 262_143, 1_048_575, 4_194_303]);
+    }
+
+    /// The sizes of the queues that SRQs of these depths need.
+    fn sizes_for_srqs(depths: &[u32]) -> Vec<u32> {
+        let (mut srqs, mut sizes, mut free) = (SrqShare::default(), Vec::new(), 0);
+        for &depth in depths {
+            if free < depth {
+                free = next_size(u64::from(sizes.iter().sum::<u32>()) - srqs.excess(depth), depth, u32::MAX);
+                sizes.push(free);
+            }
+            free -= depth;
+            srqs = SrqShare { count: srqs.count + 1, entries: srqs.entries + u64::from(depth) };
+        }
+        sizes
+    }
+
+    #[test]
+    fn many_srqs_need_few_queues() {
+        assert_eq!(sizes_for_srqs(&[1023; 256]), [1023, 4095, 16383, 65535, 262_143]);
+    }
+
+    #[test]
+    fn a_deep_srq_does_not_enlarge_the_next_queue() {
+        assert_eq!(sizes_for_srqs(&[1_048_575, 255]), [1_048_575, 1023]);
     }
 
     #[test]

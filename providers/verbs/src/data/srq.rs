@@ -99,7 +99,7 @@ impl Queues {
             let added = self.cqs.reserve_more(&queue.cq, depth - queue.depth).map_err(cannot)?;
             let grown = queue.depth + added;
             let resized = self.cqs.resize_dedicated(id, grown).and_then(|()| queue.srq.resize(grown));
-            resized.map_err(cannot).inspect_err(|_| self.cqs.release_for_srq(&queue.cq, added))?;
+            resized.map_err(cannot).inspect_err(|_| self.cqs.reserve_fewer(&queue.cq, added))?;
             queue.depth = grown;
         }
         if self.port.is_iwarp && queue.depth < depth {

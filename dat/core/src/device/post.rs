@@ -32,7 +32,18 @@ impl<T: Transport> Device<T> {
 
     /// `dat_ep_post_rdma_write`.
     pub fn post_write(&mut self, ep: Handle, dto: Dto<'_>, target: &DAT_RMR_TRIPLET) -> Result<()> {
-        let length = self.stage(ep, Op::write(target), dto, 6)?.buffer.length();
+        self.post_write_as(Op::write(target), ep, dto, target)
+    }
+
+    /// Posts `op`, which is some kind of RDMA Write to `target`.
+    pub(crate) fn post_write_as(
+        &mut self,
+        op: Op,
+        ep: Handle,
+        dto: Dto<'_>,
+        target: &DAT_RMR_TRIPLET,
+    ) -> Result<()> {
+        let length = self.stage(ep, op, dto, 6)?.buffer.length();
         fit_target(self.host.compat, length, target)?;
         self.submit(ep.index)
     }

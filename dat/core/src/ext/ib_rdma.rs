@@ -20,9 +20,7 @@ impl<T: Transport> Device<T> {
         let is_supported = self.host.memory.capabilities().immediate_data;
         ensure!(is_supported, Error::ModelNotSupported, "the IA has no immediate data");
         let op = Op::Write { remote: Remote::of(target), immediate: Some(data) };
-        let length = self.stage(ep, op, dto, 6)?.buffer.length();
-        fit_target(self.host.compat, length, target)?;
-        self.submit(ep.index)
+        self.post_write_as(op, ep, dto, target)
     }
 
     /// `dat_ib_post_fetch_and_add`, or with `swap` `dat_ib_post_cmp_and_swap`.

@@ -235,18 +235,21 @@ impl Outbound {
         (self.pause, self.announced) = (None, self.ring.position());
         while let Some(request) = cx.host.request(qp, self.next) {
             let (start, length) = (self.ring.position(), request.buffer.length());
-            let step = match (&request.op, Intact::new(cx.host, &request.buffer)) {
-                _ if request.fenced && self.unanswered > 0 => Err(Pause::Peer),
-                // The peer is using the buffer, so the request cannot even fail yet.
-                _ if self.awaits_share(wire) => Err(Pause::Peer),
-                (_, None) => Err(Pause::Fault(Fault::LocalProtection)),
-                (_, Some(buffer)) if self.has_delegated() => self.delegate_next(wire, request, buffer),
-                (&Op::Send { invalidate }, Some(buffer)) => self.send(wire, request, buffer, invalidate),
-                (Op::Bind(bind), _) => {
-                    let bind = **bind;
-                    cx.bind(wire.setup.owner, &bind).map(|()| Waits::Nothing).map_err(Pause::Fault)
+            // While the peer shares a copy it is using the buffer, so the request cannot even fail yet.
+            let step = if (request.fenced && self.unanswered > 0) || self.awaits_share(wire) {
+                Err(Pause::Peer)
+            } else if let Some(buffer) = Intact::new(cx.host, &request.buffer) {
+                match &request.op {
+                    _ if self.has_delegated() => self.delegate_next(wire, request, buffer),
+                    &Op::Send { invalidate } => self.send(wire, request, buffer, invalidate),
+                    Op::Bind(bind) => {
+                        let bind = **bind;
+                        cx.bind(wire.setup.owner, &bind).map(|()| Waits::Nothing).map_err(Pause::Fault)
+                    }
+                    _ => self.access(wire, cx.common, request, buffer),
                 }
-                (_, Some(buffer)) => self.access(wire, cx.common, request, buffer),
+            } else {
+                Err(Pause::Fault(Fault::LocalProtection))
             };
             let waits = match step {
                 Ok(waits) => waits,
